@@ -1,0 +1,170 @@
+//! What a request is for, when it is not plain chat: a typed command, or a frontend's own background work.
+
+use serde_json::Value;
+
+use crate::{
+    draw::Arguments,
+    openai::{json, message, request::ChatRequest},
+    workflow::Param,
+};
+
+#[derive(Debug, PartialEq)]
+pub enum Command {
+    /// `/image TEXT`: the model writes the call.
+    Image(String),
+    /// `/draw TEXT`, or what is wrong with it.
+    Draw(Result<Arguments, String>),
+}
+
+/// What follows `/name` or `!name` in escaped text.
+fn after(name: &str, escaped: &str) -> Option<String> {
+    let mut start = escaped.trim_start_matches(' ');
+    while let Some(rest) = start.strip_prefix("\\n") {
+        start = rest.trim_start_matches(' ');
+    }
+    let (word, rest) =
+        ["/", "!", "\\/"].iter().find_map(|sign| start.strip_prefix(sign))?.split_at_checked(name.len())?;
+    let rest = word.eq_ignore_ascii_case(name).then(|| json::unescape(rest))?;
+    (rest.is_empty() || rest.starts_with(char::is_whitespace)).then(|| rest.trim().to_owned())
+}
+
+pub fn image_text(escaped: &str) -> Option<String> {
+    after("image", escaped).filter(|text| !text.is_empty())
+}
+
+impl Command {
+    /// The command in the last message, if that is the user's. Frontends may put instructions of their own after it.
+    pub fn of(request: &ChatRequest) -> Option<Self> {
+        let last =
+            request.messages().iter().rfind(|message| !matches!(message::role(message), "system" | "developer"))?;
+        let text = message::texts(last).next().filter(|_| message::role(last) == "user")?;
+        let draw = after("draw", text).or_else(|| after("image", text).filter(String::is_empty));
+        draw.map(|text| Self::Draw(parse_draw(&text))).or_else(|| image_text(text).map(Self::Image))
+    }
+}
+
+pub fn parse_size(size: &str) -> Option<(u32, u32)> {
+    let (width, height) = size.split_once(['x', 'X', '×'])?;
+    Some((width.trim().parse().ok()?, height.trim().parse().ok()?)).filter(|(width, height)| *width > 0 && *height > 0)
+}
+
+/// The name of the option that `text` begins with, and what follows it. Phones turn `--` into a dash.
+fn option(text: &str) -> Option<(String, &str)> {
+    let rest = text.strip_prefix("--").or_else(|| text.strip_prefix(['—', '–']))?;
+    let (name, rest) = rest.split_at(rest.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(rest.len()));
+    let name = name.to_lowercase();
+    let known = ["size", "workflow"].contains(&&*name)
+        || Param::named(&name).is_some_and(|param| !matches!(param, Param::Prompt | Param::Image));
+    (known && (rest.is_empty() || rest.starts_with(|c: char| c == '=' || c.is_whitespace())))
+        .then(|| (name, rest.trim_start_matches('=').trim_start()))
+}
+
+fn split_word(text: &str) -> (&str, &str) {
+    text.split_at(text.find(char::is_whitespace).unwrap_or(text.len()))
+}
+
+/// An option's value and what follows it: something in quotes, one word, or for a negative all up to the next option.
+fn value<'t>(name: &str, text: &'t str) -> (&'t str, &'t str) {
+    if let Some(quoted) = text.strip_prefix(['"', '“']) {
+        return quoted.split_once(['"', '”']).unwrap_or((quoted, ""));
+    }
+    let mut rest = split_word(text).1;
+    while name == "negative" && !rest.is_empty() && option(rest.trim_start()).is_none() {
+        rest = split_word(rest.trim_start()).1;
+    }
+    text.split_at(text.len() - rest.len())
+}
+
+/// Anything that is not one of our options is part of the prompt, as typed.
+pub fn parse_draw(mut text: &str) -> Result<Arguments, String> {
+    let (mut prompt, mut arguments) = (String::new(), Arguments::new());
+    while !text.is_empty() {
+        let Some((name, rest)) = option(text.trim_start()) else {
+            let rest = split_word(text.trim_start()).1;
+            prompt += text.split_at(text.len() - rest.len()).0;
+            text = rest;
+            continue;
+        };
+        let given;
+        (given, text) = value(&name, rest);
+        let wrong = |wanted: &str| format!("--{name} takes {wanted}, not {given:?}");
+        let value = match name.as_str() {
+            "size" => {
+                let (width, height) = parse_size(given).ok_or_else(|| wrong("a width and a height"))?;
+                arguments.extend([("width".into(), width.into()), ("height".into(), height.into())]);
+                continue;
+            }
+            "seed" => given
+                .parse::<u64>()
+                .map(Value::from)
+                .or_else(|_| given.parse::<i64>().map(Value::from))
+                .map_err(|_| wrong("a whole number"))?,
+            "width" | "height" | "steps" | "cfg" | "denoise" => {
+                let number =
+                    given.parse::<u32>().ok().map(Value::from).or_else(|| Some(given.parse::<f64>().ok()?.into()));
+                number.filter(Value::is_number).ok_or_else(|| wrong("a number"))?
+            }
+            _ if given.is_empty() => return Err(format!("--{name} needs a value")),
+            _ => given.into(),
+        };
+        arguments.insert(name, value);
+    }
+    if prompt.trim().is_empty() {
+        return Err("say what to draw".into());
+    }
+    arguments.shift_insert(0, "prompt".into(), prompt.trim().into());
+    Ok(arguments)
+}
+
+/// Whether a frontend made the request for itself, for a title, tags, follow-ups or a summary.
+pub fn is_background(request: &ChatRequest) -> bool {
+    const OPENINGS: [&str; 5] = [
+        "Based on the chat history, give this conversation a name",
+        "Please generate a four to five word title",
+        "Summarize the discussion briefly",
+        "Analyze this conversation and provide",
+        "Provide a concise, 5-word-or-less title",
+    ];
+    let Some(text) = request.messages().last().and_then(|last| message::texts(last).next()) else { return false };
+    let text = text.trim_start_matches("\\n");
+    // Open WebUI's RAG template begins the same way but wraps a real turn, and has no chat history.
+    let open_webui = text.starts_with("### Task:") && text.contains("chat_history") && !text.contains("user_query");
+    // A task template that an admin rewrote, or one that has none of the above.
+    let alone = !request.streamed && request.messages().len() <= 2;
+    let quotes_a_chat =
+        alone && (text.starts_with("User message:") || text.contains("/chat_history") || text.contains("ASSISTANT: "));
+    // SillyTavern's summaries.
+    let quiet = !request.streamed && text.starts_with("Ignore previous instructions. Summarize");
+    open_webui || quotes_a_chat || quiet || OPENINGS.iter().any(|opening| text.starts_with(opening))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn options_may_stand_anywhere_and_the_rest_is_the_prompt() {
+        let text = "--size=832x1216 a fox -- red  --ar 2 --SEED 18446744073709551615 at dusk —workflow \"my photo\" --negative text, blur --cfg 4.5";
+        let expected = json!({"prompt": "a fox -- red  --ar 2 at dusk", "width": 832, "height": 1216, "seed": u64::MAX,
+            "workflow": "my photo", "negative": "text, blur", "cfg": 4.5});
+        assert_eq!(Value::Object(parse_draw(text).unwrap()), expected);
+    }
+
+    #[test]
+    fn a_bad_option_is_named() {
+        assert_eq!(parse_draw("fox --size big").unwrap_err(), "--size takes a width and a height, not \"big\"");
+        assert_eq!(parse_draw("fox --cfg NaN").unwrap_err(), "--cfg takes a number, not \"NaN\"");
+        assert_eq!(parse_draw("--seed 1").unwrap_err(), "say what to draw");
+    }
+
+    #[test]
+    fn a_command_is_a_whole_word_at_the_start() {
+        assert_eq!(["/draw a", "\\n !DRAW\\na", "\\/draw a"].map(|text| after("draw", text).unwrap()), ["a"; 3]);
+        assert_eq!(
+            ["/drawer a", "use /draw a", "/dr", "/draé"].map(|text| after("draw", text)),
+            [None, None, None, None]
+        );
+    }
+}

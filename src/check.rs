@@ -1,0 +1,182 @@
+//! Tests a setup, for `drawthru check`, the start-up log and the status page. It loads and unloads nothing.
+
+use hyper::{StatusCode, header::HeaderMap};
+use serde::Serialize;
+
+use crate::{
+    draw::Studio,
+    upstream::{Ask, unload},
+    workflow::{Param, builtin},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Ok,
+    Warning,
+    Fault,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub level: Level,
+    pub subject: String,
+    /// For a fault, with its remedy.
+    pub text: String,
+}
+
+fn finding(subject: &str, (level, text): (Level, String)) -> Finding {
+    Finding { level, subject: subject.into(), text }
+}
+
+pub async fn run(studio: &Studio, credentials: &HeaderMap) -> Vec<Finding> {
+    let (upstream, comfy, folder, gpu) =
+        tokio::join!(upstream(studio, credentials), comfy(studio), folder(studio), gpu(studio, credentials));
+    let mut findings = vec![finding("upstream", upstream), finding("ComfyUI", comfy)];
+    findings.extend(workflows(studio));
+    findings.push(finding("pictures", folder));
+    findings.extend(gpu.map(|gpu| finding("GPU", gpu)));
+    if studio.config.gpu.share && studio.config.review.enabled {
+        let text = "on a shared GPU each retry costs two model loads; lower review.max_tries, or put review.model in gpu.ignore_models";
+        findings.push(finding("review", (Level::Warning, text.into())));
+    }
+    findings
+}
+
+async fn upstream(studio: &Studio, credentials: &HeaderMap) -> (Level, String) {
+    let base = studio.upstream.base();
+    match studio.upstream.ask(Ask::get(&format!("{base}/models"), credentials)).await {
+        Err(why) => (Level::Fault, format!("{why}. Start it, or correct upstream.url")),
+        Ok((StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _)) => {
+            match (studio.upstream.has_key(), studio.config.api_keys.is_empty()) {
+                (false, true) => (Level::Ok, format!("{base} wants a key, and gets each client's own")),
+                (false, false) => {
+                    (Level::Fault, format!("{base} wants a key, and api_keys are not passed on. Set upstream.api_key"))
+                }
+                (true, _) => (Level::Fault, format!("{base} refuses the key. Correct upstream.api_key")),
+            }
+        }
+        Ok((StatusCode::SERVICE_UNAVAILABLE, _)) => {
+            (Level::Warning, format!("{base} is not ready; it may be loading its model"))
+        }
+        Ok((status, reply)) => {
+            match reply.get("data").or(Some(&reply).filter(|list| list.is_array())).filter(|_| status.is_success()) {
+                Some(models) => (Level::Ok, format!("{base}, models: {}", models.as_array().map_or(0, Vec::len))),
+                None => (
+                    Level::Fault,
+                    format!(
+                        "{base}/models gave {status} and no list of models. Set upstream.url to the base URL that your frontend used"
+                    ),
+                ),
+            }
+        }
+    }
+}
+
+async fn comfy(studio: &Studio) -> (Level, String) {
+    let url = &studio.config.comfyui.url;
+    match studio.comfy.hosted_and_running().await {
+        Some(_) if !studio.config.gpu.share => {
+            return (
+                Level::Warning,
+                format!("llama-swap runs {url}, and a chat can evict a running job. Set gpu.share = true"),
+            );
+        }
+        Some(false) => {
+            return (
+                Level::Ok,
+                format!(
+                    "llama-swap starts {url} for the first drawing; its nodes and models are not checked until then"
+                ),
+            );
+        }
+        _ => {}
+    }
+    match studio.catalog.ask_comfy().await.and(studio.comfy.version().await) {
+        Ok(version) => (Level::Ok, format!("{url}, version {version}")),
+        Err(why) => (Level::Fault, why.to_string()),
+    }
+}
+
+fn workflows(studio: &Studio) -> Vec<Finding> {
+    let shelf = studio.catalog.shelf();
+    let mut findings: Vec<Finding> =
+        shelf.faults.iter().map(|fault| finding("workflow", (Level::Fault, fault.clone()))).collect();
+    for workflow in &shelf.workflows {
+        let lacks = shelf.installed.as_ref().map(|installed| installed.lacks(workflow)).unwrap_or_default();
+        let mut notes: Vec<_> = lacks.into_iter().map(|lack| (Level::Fault, lack)).collect();
+        notes.extend(workflow.fixed_seed().map(|node| {
+            (
+                Level::Warning,
+                format!("node {node} has a fixed seed, so Regenerate changes nothing; put {{{{seed}}}} there"),
+            )
+        }));
+        if notes.is_empty() {
+            let model =
+                workflow.default_model().filter(|_| workflow.uses(Param::Model)).map(|model| format!(" with {model}"));
+            let (does, whose) =
+                (if workflow.edits() { "edits" } else { "draws" }, if shelf.built_in { ", built in" } else { "" });
+            let unchecked = if shelf.installed.is_none() { ", not checked against ComfyUI" } else { "" };
+            notes.push((Level::Ok, format!("{does}{}{whose}{unchecked}", model.unwrap_or_default())));
+        }
+        findings.extend(notes.into_iter().map(|note| finding(&format!("workflow {}", workflow.name), note)));
+    }
+    if shelf.built_in && shelf.installed.is_some() && shelf.workflows.is_empty() {
+        let folder = studio.config.draw.workflows.display();
+        let text = format!(
+            "there is none in {folder}, and ComfyUI has no model for a built-in one. Add a checkpoint to ComfyUI, or run \"drawthru import\""
+        );
+        findings.push(finding("workflow", (Level::Fault, text)));
+    }
+    if let Some(name) =
+        studio.config.draw.default.as_ref().filter(|name| shelf.named(name).is_none() && !shelf.workflows.is_empty())
+    {
+        findings.push(finding(
+            "workflow",
+            (Level::Fault, format!("draw.default is {name:?}, which is not on offer. Name one of those above")),
+        ));
+    }
+    findings
+}
+
+/// A `draw.default` that no file and no built-in workflow could ever answer to.
+pub fn unknown_default(studio: &Studio) -> Option<crate::config::Error> {
+    let (name, shelf) = (studio.config.draw.default.as_ref()?, studio.catalog.shelf());
+    let known: Vec<&str> = if shelf.built_in {
+        builtin::names().collect()
+    } else {
+        shelf.workflows.iter().map(|workflow| &*workflow.name).collect()
+    };
+    let is_unknown = shelf.faults.is_empty() && !known.iter().any(|known| known.to_lowercase() == name.to_lowercase());
+    is_unknown.then(|| {
+        studio.config.blame("draw.default", &format!("there is no workflow {name:?}; choose from {}", known.join(", ")))
+    })
+}
+
+async fn folder(studio: &Studio) -> (Level, String) {
+    let dir = studio.config.pictures.dir.display();
+    match studio.store.probe().await {
+        Ok(()) => (Level::Ok, format!("kept in {dir}")),
+        Err(why) => {
+            (Level::Fault, format!("{dir} cannot be written ({}). Make it writable, or set pictures.dir", why.kind()))
+        }
+    }
+}
+
+async fn gpu(studio: &Studio, credentials: &HeaderMap) -> Option<(Level, String)> {
+    let config = Some(&studio.config.gpu).filter(|gpu| gpu.share)?;
+    let passes_keys = !studio.upstream.has_key() && studio.config.api_keys.is_empty();
+    Some(match (studio.upstream.loaded(credentials).await, &config.unload_url) {
+        (_, Some(url)) => {
+            (Level::Ok, format!("shared; unloads with {} {url}, which is not tried here", config.unload_method))
+        }
+        (Ok((kind, models)), _) => {
+            (Level::Ok, format!("shared; unloads through {}, models loaded: {}", kind.name(), models.len()))
+        }
+        (Err(unload::Error::Key(_)), _) if passes_keys => (
+            Level::Warning,
+            "shared; each unload uses the key of the client that draws. Set upstream.api_key to have it checked".into(),
+        ),
+        (Err(why), _) => (Level::Fault, format!("shared, but nothing could be unloaded: {why}")),
+    })
+}

@@ -1,0 +1,92 @@
+//! The command line.
+
+mod check;
+mod draw;
+mod import;
+mod init;
+mod serve;
+
+use std::{io::IsTerminal, process::ExitCode, sync::Arc};
+
+use clap::{Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+use crate::{
+    config::{Config, Flags},
+    draw::Studio,
+};
+
+/// Lets any chat model draw: a proxy between your chat frontend, your model server and ComfyUI.
+///
+/// With no command, it serves.
+#[derive(Parser)]
+#[command(version)]
+pub struct Cli {
+    #[command(flatten)]
+    flags: Flags,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a commented config file
+    Init,
+    /// Test both servers, the workflows, the picture folder and the unload route
+    Check,
+    /// Draw a picture into a file
+    Draw(draw::Args),
+    /// Make a workflow from an API export, a PNG that ComfyUI saved, or a SillyTavern workflow
+    Import(import::Args),
+}
+
+impl Cli {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let level = if self.command.is_none() { "drawthru=info" } else { "off" };
+        let filter = EnvFilter::try_from_env("DRAWTHRU_LOG").unwrap_or_else(|_| level.into());
+        let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
+        log.with_ansi(std::io::stderr().is_terminal()).log_internal_errors(false).init();
+        // One thread: a second costs more in waking than it gives, and disk and image work has its own pool.
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(8).build()?;
+        let outcome = match self.command {
+            Some(Command::Init) => init::run(&self.flags),
+            Some(Command::Import(args)) => import::run(&Config::load(&self.flags)?, &args),
+            Some(Command::Check) => runtime.block_on(check::run(Config::load(&self.flags)?)),
+            Some(Command::Draw(args)) => runtime.block_on(draw::run(Config::load(&self.flags)?, args)),
+            None => runtime.block_on(serve::run(Config::load(&self.flags)?)),
+        };
+        runtime.shutdown_timeout(std::time::Duration::from_secs(2));
+        outcome
+    }
+}
+
+async fn open(config: Config) -> anyhow::Result<Arc<Studio>> {
+    let studio = Studio::open(config).await?;
+    crate::check::unknown_default(&studio).map_or(Ok(studio), |error| Err(error.into()))
+}
+
+/// Ctrl-C or SIGTERM, from the moment that this is called.
+fn signals() -> std::io::Result<impl AsyncFnMut() + Send> {
+    #[cfg(unix)]
+    let (mut interrupt, mut terminate) = {
+        use tokio::signal::unix::{SignalKind, signal};
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
+    };
+    #[cfg(windows)]
+    let (mut interrupt, mut terminate) = (tokio::signal::windows::ctrl_c()?, tokio::signal::windows::ctrl_close()?);
+    Ok(async move || {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+/// Where a program on this machine reaches a server that listens on `address`.
+fn local_url(address: std::net::SocketAddr) -> String {
+    if address.ip().is_unspecified() {
+        format!("http://127.0.0.1:{}", address.port())
+    } else {
+        format!("http://{address}")
+    }
+}

@@ -1,0 +1,195 @@
+//! One order to one finished picture. The tools, the commands, the Images API and the command line all come here.
+
+mod attempts;
+mod catalog;
+mod report;
+mod review;
+mod settings;
+mod tool;
+
+use std::{fmt, sync::Arc};
+
+pub use catalog::{Catalog, Shelf};
+use hyper::header::HeaderMap;
+pub use settings::{Arguments, given_seed, given_text};
+use tokio::sync::{Semaphore, watch};
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+
+use crate::{
+    comfy::{self, Comfy},
+    config::Config,
+    gpu::{self, Gpu},
+    metrics::Metrics,
+    pictures::{Call, Id, Origin, Picture, Record, Store},
+    upstream::Upstream,
+    wording::{self, user as say},
+    workflow::{Param, Values, plain},
+};
+
+const MAX_WAITING: usize = 64;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{MAX_WAITING} drawings are waiting already. Try again later")]
+    Busy,
+    #[error("there is no workflow for it: {0}")]
+    NoWorkflow(String),
+    #[error("the prompt is missing or empty")]
+    NoPrompt,
+    #[error("{0}")]
+    Invalid(String),
+    #[error("ComfyUI ran out of memory{0}")]
+    OutOfMemory(String),
+    #[error(transparent)]
+    Gpu(#[from] gpu::Error),
+    #[error(transparent)]
+    Comfy(#[from] comfy::Error),
+    #[error("drawthru failed inside; see its log")]
+    Crashed,
+}
+
+#[derive(Default)]
+pub struct Order {
+    pub arguments: Arguments,
+    /// The picture to edit.
+    pub source: Option<Picture>,
+    /// Whether a person wrote the arguments, who would rather hear of a wrong name than have it mended.
+    pub typed: bool,
+    pub reviewer: Option<String>,
+    /// The client's, for an upstream that has no key of its own in our settings.
+    pub credentials: HeaderMap,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    WaitingForGpu,
+    Unloading,
+    StartingComfy,
+    Job(comfy::Progress),
+    Reviewing,
+    Retrying(usize),
+}
+
+impl fmt::Display for Progress {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match *self {
+            Self::WaitingForGpu => f.write_str(say::WAITING_FOR_ANSWERS),
+            Self::Unloading => f.write_str(say::UNLOADING),
+            Self::StartingComfy => f.write_str(say::STARTING),
+            Self::Job(comfy::Progress::Queued { ahead }) => f.write_str(&say::queued(ahead)),
+            Self::Job(comfy::Progress::Running) => f.write_str(say::DRAWING),
+            Self::Job(comfy::Progress::Step(step, steps)) => f.write_str(&say::step(step, steps)),
+            Self::Reviewing => f.write_str(say::REVIEWING),
+            Self::Retrying(attempt) => f.write_str(&say::retrying(attempt)),
+        }
+    }
+}
+
+pub struct Finished {
+    /// Never empty.
+    pub pictures: Vec<(Id, Picture)>,
+    pub workflow: String,
+    pub values: Values,
+    verdicts: Vec<String>,
+}
+
+impl Finished {
+    pub fn prompt(&self) -> &str {
+        self.values.get(&Param::Prompt).and_then(|prompt| prompt.as_str()).unwrap_or_default()
+    }
+
+    /// What was really used. The size is the picture's own, since a workflow may scale it.
+    pub fn settings(&self) -> String {
+        let size = self.pictures.first().map(|(_, picture)| format!("{}x{}", picture.size.0, picture.size.1));
+        let shown = self
+            .values
+            .iter()
+            .filter(|(param, value)| !matches!(param, Param::Prompt | Param::Width | Param::Height) && **value != "");
+        let others = shown.map(|(param, value)| format!("{param} {}", wording::shorten(&plain(value), 100)));
+        [format!("workflow {}", self.workflow)].into_iter().chain(size).chain(others).collect::<Vec<_>>().join(", ")
+    }
+
+    pub fn tool_result(&self) -> String {
+        let names: Vec<String> = self.pictures.iter().map(|(id, _)| id.nickname()).collect();
+        wording::model::drawn(&names, &self.settings(), &self.verdicts)
+    }
+
+    pub fn record(&self, call: Call, origin: Origin) -> Record {
+        let settings = self.values.iter().map(|(param, value)| (param.to_string(), value.clone())).collect();
+        Record::new(self.workflow.clone(), settings, call, origin)
+    }
+}
+
+/// A drawing under way. It goes on whether or not it is awaited, and is cancelled by being dropped.
+pub struct Drawing {
+    progress: watch::Receiver<Option<Progress>>,
+    task: AbortOnDropHandle<Result<Finished, Error>>,
+}
+
+impl Drawing {
+    /// Waits for the picture, reporting on the way.
+    pub async fn finish(mut self, mut report: impl FnMut(Progress)) -> Result<Finished, Error> {
+        loop {
+            tokio::select! {
+                biased;
+                Ok(()) = self.progress.changed() => self.progress.borrow_and_update().into_iter().for_each(&mut report),
+                done = &mut self.task => return done.unwrap_or(Err(Error::Crashed)),
+            }
+        }
+    }
+}
+
+/// Everything that drawing takes.
+pub struct Studio {
+    pub config: Config,
+    pub upstream: Arc<Upstream>,
+    pub comfy: Comfy,
+    pub gpu: Gpu,
+    pub catalog: Catalog,
+    pub store: Store,
+    pub metrics: Arc<Metrics>,
+    /// What must end before the process does: withdrawals, and handing the GPU back.
+    tasks: TaskTracker,
+    places: Semaphore,
+}
+
+impl Studio {
+    pub async fn open(config: Config) -> reqwest::Result<Arc<Self>> {
+        let (tasks, metrics) = (TaskTracker::new(), Arc::new(Metrics::default()));
+        let upstream = Arc::new(Upstream::new(&config.upstream)?);
+        let comfy = Comfy::new(&config.comfyui, tasks.clone())?;
+        let gpu = Gpu::new(&config.gpu, upstream.clone(), comfy.clone(), metrics.clone(), &tasks);
+        let (catalog, store) = (Catalog::new(&config.draw, comfy.clone()), Store::new(&config.pictures));
+        catalog.read_folder().await;
+        Ok(Arc::new(Self {
+            config,
+            upstream,
+            comfy,
+            gpu,
+            catalog,
+            store,
+            metrics,
+            tasks,
+            places: Semaphore::new(MAX_WAITING),
+        }))
+    }
+
+    pub fn draw(self: &Arc<Self>, order: Order) -> Drawing {
+        let (report, progress) = watch::channel(None);
+        let task = self.tasks.spawn(attempts::run(self.clone(), order, report));
+        Drawing { progress, task: AbortOnDropHandle::new(task) }
+    }
+
+    /// The model that reviews for a chat with `model`, if any does.
+    pub fn reviewer(&self, model: Option<&str>) -> Option<String> {
+        let review = &self.config.review;
+        review.model.as_deref().or(model).filter(|_| review.enabled).map(str::to_owned)
+    }
+
+    /// Waits, within a bound, until cancelled jobs have left ComfyUI and the GPU is free.
+    pub async fn close(&self) {
+        self.gpu.stop();
+        self.tasks.close();
+        let _ = tokio::time::timeout(std::time::Duration::from_secs(25), self.tasks.wait()).await;
+    }
+}

@@ -1,0 +1,96 @@
+//! Asks a model whether a picture is worth keeping. Whatever goes wrong, it is kept.
+
+use std::time::Duration;
+
+use hyper::header::HeaderMap;
+use serde_json::json;
+
+use super::Studio;
+use crate::{
+    pictures::{Picture, preview},
+    tasks::blocking,
+    upstream::{
+        Ask,
+        refusal::{self, Cause, ImageFault},
+    },
+    wording::model as say,
+};
+
+/// Time to load a large model and to think.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Verdict {
+    pub(super) keep: bool,
+    pub(super) reason: String,
+}
+
+impl Verdict {
+    fn read(answer: &str) -> Option<Self> {
+        let thought = ["</think>", "</thinking>", "[/THINK]"]
+            .iter()
+            .fold(answer, |text, end| text.rsplit(end).next().unwrap_or(text));
+        let is_mark = |c: char| !c.is_alphanumeric();
+        let text = thought.trim_start_matches(is_mark);
+        let (word, reason) = text.split_once(is_mark).unwrap_or((text, ""));
+        let keep = match word.to_uppercase().as_str() {
+            "KEEP" => true,
+            "RETRY" => false,
+            _ => return None,
+        };
+        Some(Self { keep, reason: reason.trim_matches(is_mark).to_owned() })
+    }
+}
+
+impl Studio {
+    /// None when there was no verdict.
+    pub(super) async fn review(
+        &self,
+        model: &str,
+        prompt: &str,
+        picture: &Picture,
+        credentials: &HeaderMap,
+    ) -> Option<Verdict> {
+        let picture = picture.clone();
+        let url = blocking(move || preview::for_model(&picture)).await.ok()?.data_url();
+        let text = say::review_request(self.config.review.prompt.as_deref().unwrap_or(say::REVIEW), prompt);
+        let content = json!([{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": text}]);
+        let mut body = json!({"messages": [{"role": "user", "content": content}], "stream": false, "max_tokens": 1024});
+        if !model.is_empty() {
+            body["model"] = model.into();
+        }
+        let _share = self.gpu.for_upstream(model).await.ok()?;
+        let chat = self.upstream.chat_url(None);
+        let asked = self
+            .upstream
+            .ask(Ask { patience: PATIENCE, ..Ask::post(chat.as_str(), credentials, body.to_string()) })
+            .await;
+        let (status, reply) = asked.inspect_err(|why| tracing::warn!("no review: {why}")).ok()?;
+        if !status.is_success() {
+            tracing::warn!("no review: the upstream answered {status}");
+            if refusal::classify(status.as_u16(), &reply.to_string()) == Cause::Image(ImageFault::Blind) {
+                self.upstream.learn(model, |abilities| abilities.blind = true);
+            }
+        }
+        Verdict::read(reply["choices"][0]["message"]["content"].as_str()?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_answer_that_begins_with_retry_retries() {
+        let keeps = |answer| Verdict::read(answer).is_none_or(|verdict| verdict.keep);
+        for answer in
+            ["KEEP", "", "I would not RETRY", "Retrying is needless", "<think>RETRY? no", "<think>RETRY</think>keep it"]
+        {
+            assert!(keeps(answer), "{answer}");
+        }
+        for answer in ["RETRY", "**Retry**: no fox", "<think>KEEP? no</think>\n\n# RETRY\nno fox", "`RETRY`"] {
+            assert!(!keeps(answer), "{answer}");
+        }
+        assert_eq!(Verdict::read("**RETRY** - no fox.").unwrap().reason, "no fox");
+    }
+}

@@ -1,0 +1,21 @@
+//! A proxy that lets any chat model draw. `docs/architecture.md` follows a request through these modules.
+//!
+//! The library is there for the binary, its tests and its fuzzers, and is not a stable interface.
+
+pub mod chat;
+pub mod check;
+pub mod cli;
+pub mod comfy;
+pub mod config;
+pub mod draw;
+pub mod files;
+pub mod gpu;
+pub mod metrics;
+pub mod net;
+pub mod openai;
+pub mod pictures;
+pub mod server;
+pub mod tasks;
+pub mod upstream;
+pub mod wording;
+pub mod workflow;

@@ -1,0 +1,184 @@
+//! Pictures, in memory and on disk.
+
+pub mod link;
+pub mod preview;
+mod record;
+mod store;
+
+use std::{fmt, io::Cursor, sync::LazyLock};
+
+use base64::{
+    Engine,
+    engine::{DecodePaddingMode, GeneralPurposeConfig, Simd},
+};
+use bytes::Bytes;
+use image::{ImageDecoder, ImageFormat, ImageReader, metadata::Orientation};
+use img_parts::{DynImage, ImageEXIF};
+pub use record::{Call, Origin, Record};
+pub use store::Store;
+
+pub const MAX_BYTES: usize = 64 << 20;
+pub const MAX_SIDE: u32 = 16_384;
+/// Where pictures are served.
+pub const PATH: &str = "/drawthru/pictures/";
+
+static BASE64: LazyLock<Simd> = LazyLock::new(|| {
+    Simd::standard(GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent))
+});
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the picture is larger than 64 MiB")]
+    TooManyBytes,
+    #[error("the picture is {0}x{1}, and the limit is 16,384 px a side")]
+    TooManyPixels(u32, u32),
+    #[error("the file is not a PNG, JPEG or WebP picture")]
+    Unreadable,
+    #[error("the picture is a link, and links are never fetched; attach the file itself")]
+    Remote,
+    #[error("the picture cannot be converted: {0}")]
+    Codec(#[from] image::ImageError),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Format {
+    Png,
+    Jpeg,
+    WebP,
+}
+
+impl Format {
+    const ALL: [Self; 3] = [Self::Png, Self::Jpeg, Self::WebP];
+
+    pub fn codec(self) -> ImageFormat {
+        match self {
+            Self::Png => ImageFormat::Png,
+            Self::Jpeg => ImageFormat::Jpeg,
+            Self::WebP => ImageFormat::WebP,
+        }
+    }
+
+    /// The format with this name or file ending.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|format| Some(format.codec()) == ImageFormat::from_extension(name))
+    }
+
+    pub fn extension(self) -> &'static str {
+        self.codec().extensions_str()[0]
+    }
+
+    pub fn mime(self) -> &'static str {
+        self.codec().to_mime_type()
+    }
+}
+
+/// A stored picture's file name. Its 128 random bits are the permission to see it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Id {
+    bits: u128,
+    pub format: Format,
+}
+
+impl Id {
+    pub fn random(format: Format) -> Self {
+        Self { bits: rand::random(), format }
+    }
+
+    pub fn parse(name: &str) -> Option<Self> {
+        let (hex, extension) = name.split_once('.')?;
+        let format = Format::ALL.into_iter().find(|format| format.extension() == extension)?;
+        let is_hex = hex.len() == 32 && hex.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
+        Some(Self { bits: u128::from_str_radix(hex, 16).ok().filter(|_| is_hex)?, format })
+    }
+
+    /// The picture that a URL leads to, under any host.
+    pub fn in_url(url: &str) -> Option<Self> {
+        let name = url.rsplit_once(PATH)?.1;
+        Self::parse(name.split(|c: char| !(c.is_ascii_alphanumeric() || c == '.')).next()?)
+    }
+
+    /// What the model calls the picture: too little of the id to make a link from.
+    pub fn nickname(self) -> String {
+        format!("p{:05x}", self.bits >> 108)
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:032x}.{}", self.bits, self.format.extension())
+    }
+}
+
+/// An encoded picture within the limits.
+#[derive(Clone, Debug)]
+pub struct Picture {
+    pub bytes: Bytes,
+    pub format: Format,
+    /// As it is shown, after any turn that its EXIF data asks for.
+    pub size: (u32, u32),
+}
+
+impl Picture {
+    /// Reads the header only.
+    pub fn new(bytes: Bytes) -> Result<Self, Error> {
+        if bytes.len() > MAX_BYTES {
+            return Err(Error::TooManyBytes);
+        }
+        let codec = image::guess_format(&bytes).ok();
+        let format = Format::ALL.into_iter().find(|format| Some(format.codec()) == codec).ok_or(Error::Unreadable)?;
+        let mut decoder = ImageReader::with_format(Cursor::new(&bytes), format.codec())
+            .into_decoder()
+            .map_err(|_| Error::Unreadable)?;
+        let (width, height) = decoder.dimensions();
+        if width.max(height) > MAX_SIDE {
+            return Err(Error::TooManyPixels(width, height));
+        }
+        let size = match decoder.orientation() {
+            Ok(
+                Orientation::Rotate90
+                | Orientation::Rotate270
+                | Orientation::Rotate90FlipH
+                | Orientation::Rotate270FlipH,
+            ) => (height, width),
+            _ => (width, height),
+        };
+        drop(decoder);
+        Ok(Self { bytes, format, size })
+    }
+
+    pub fn from_data_url(url: &str) -> Result<Self, Error> {
+        let (_, data) =
+            url.strip_prefix("data:").ok_or(Error::Remote)?.split_once(";base64,").ok_or(Error::Unreadable)?;
+        if data.len() / 4 * 3 > MAX_BYTES + 2 {
+            return Err(Error::TooManyBytes);
+        }
+        Self::new(BASE64.decode(data.trim()).map_err(|_| Error::Unreadable)?.into())
+    }
+
+    pub fn base64(&self) -> String {
+        BASE64.encode(&self.bytes)
+    }
+
+    pub fn data_url(&self) -> String {
+        ["data:", self.format.mime(), ";base64,", &self.base64()].concat()
+    }
+
+    /// The same pixels without the graph, which holds the prompt. ComfyUI puts it in a PNG's text and in other formats' EXIF.
+    pub fn without_graph(self) -> Result<Self, Error> {
+        let mut parts = DynImage::from_bytes(self.bytes).ok().flatten().ok_or(Error::Unreadable)?;
+        match &mut parts {
+            DynImage::Png(png) => {
+                png.chunks_mut().retain(|chunk| ![b"tEXt", b"iTXt", b"zTXt", b"comf"].contains(&&chunk.kind()))
+            }
+            DynImage::WebP(webp) => webp.chunks_mut().iter_mut().filter(|chunk| chunk.id() == *b"EXIF").for_each(blank),
+            DynImage::Jpeg(jpeg) => jpeg.set_exif(None),
+        }
+        Ok(Self { bytes: parts.encoder().bytes(), ..self })
+    }
+}
+
+/// Empties a WebP's EXIF chunk. Taking it out would mean rewriting the header that announces it and the animation.
+fn blank(chunk: &mut img_parts::riff::RiffChunk) {
+    const NO_ENTRIES: &[u8] = b"II*\0\x08\0\0\0\0\0\0\0\0\0";
+    *chunk.content_mut() = img_parts::riff::RiffContent::Data(Bytes::from_static(NO_ENTRIES));
+}

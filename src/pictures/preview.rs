@@ -1,0 +1,67 @@
+//! Smaller copies of a picture, for models and for clients that cannot take the original. Run these on the blocking pool.
+
+use std::io::Cursor;
+
+use image::{DynamicImage, ImageReader, Rgb, RgbImage, codecs::jpeg::JpegEncoder, imageops};
+
+use super::{Error, Format, Picture};
+
+fn decode(picture: &Picture) -> Result<DynamicImage, Error> {
+    Ok(ImageReader::with_format(Cursor::new(&picture.bytes), picture.format.codec()).decode()?)
+}
+
+/// JPEG has no transparency, so the picture is laid on white.
+fn flatten(image: DynamicImage) -> RgbImage {
+    if !image.color().has_alpha() {
+        return image.into_rgb8();
+    }
+    let image = image.into_rgba8();
+    RgbImage::from_fn(image.width(), image.height(), |x, y| {
+        let [red, green, blue, alpha] = image.get_pixel(x, y).0.map(u16::from);
+        Rgb([red, green, blue].map(|channel| (255 - (255 - channel) * alpha / 255) as u8))
+    })
+}
+
+fn jpeg(image: &RgbImage, scale: f64, quality: u8) -> Result<Picture, Error> {
+    let side = |length: u32| ((f64::from(length) * scale).round() as u32).max(1);
+    let smaller =
+        (scale < 1.0).then(|| imageops::resize(image, side(image.width()), side(image.height()), imageops::Triangle));
+    let (image, mut bytes) = (smaller.as_ref().unwrap_or(image), Vec::new());
+    JpegEncoder::new_with_quality(&mut bytes, quality).encode_image(image)?;
+    Ok(Picture { bytes: bytes.into(), format: Format::Jpeg, size: image.dimensions() })
+}
+
+/// A JPEG of about 768 px, with no side made shorter than 512. Not WebP, which llama.cpp cannot read.
+pub fn for_model(picture: &Picture) -> Result<Picture, Error> {
+    let (width, height) = picture.size;
+    let scale = (768.0 / f64::from(width.max(height))).max(512.0 / f64::from(width.min(height)));
+    jpeg(&flatten(decode(picture)?), scale, 85)
+}
+
+/// The picture itself if it has at most `limit` bytes, or else the best JPEG that has.
+pub fn within(picture: &Picture, limit: usize) -> Result<Picture, Error> {
+    if picture.bytes.len() <= limit {
+        return Ok(picture.clone());
+    }
+    let image = flatten(decode(picture)?);
+    let mut scale = (2048.0 / f64::from(image.width().max(image.height()))).min(1.0);
+    loop {
+        let copy = jpeg(&image, scale, 75)?;
+        if copy.bytes.len() <= limit || copy.size.0.max(copy.size.1) <= 16 {
+            return Ok(copy);
+        }
+        scale *= (limit as f64 / copy.bytes.len() as f64).sqrt() * 0.92;
+    }
+}
+
+pub fn convert(picture: &Picture, format: Format) -> Result<Picture, Error> {
+    match format {
+        _ if format == picture.format => Ok(picture.clone()),
+        Format::Jpeg => jpeg(&flatten(decode(picture)?), 1.0, 92),
+        _ => {
+            let mut bytes = Cursor::new(Vec::new());
+            decode(picture)?.write_to(&mut bytes, format.codec())?;
+            Ok(Picture { bytes: bytes.into_inner().into(), format, size: picture.size })
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! `/drawthru/…`: pictures, health, metrics and the status page.
+
+use hyper::{
+    Method, Request, StatusCode,
+    body::Incoming,
+    header::{self, HeaderName, HeaderValue},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    check,
+    draw::Studio,
+    gpu::Side,
+    net::{self, Failure, Response, typed},
+    openai,
+    pictures::{self, Id},
+    upstream,
+};
+
+const PAGE: &str = include_str!("status.html");
+
+fn with(mut response: Response, headers: &[(&'static str, &'static str)]) -> Response {
+    response
+        .headers_mut()
+        .extend(headers.iter().map(|(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value))));
+    response
+}
+
+fn fresh_json(value: &Value) -> Response {
+    with(typed(StatusCode::OK, "application/json", value.to_string()), &[("cache-control", "no-store")])
+}
+
+pub(super) async fn handle(studio: &Studio, request: Request<Incoming>) -> Result<Response, Failure> {
+    let (head, _) = request.into_parts();
+    if ![Method::GET, Method::HEAD].contains(&head.method) {
+        let why = "nothing here takes that method; the base URLs are /v1 and /drawthru/{off,link,attachment,inline}/v1";
+        return Err(Failure::client(StatusCode::METHOD_NOT_ALLOWED, why));
+    }
+    Ok(match head.uri.path() {
+        "/drawthru" => with(typed(StatusCode::PERMANENT_REDIRECT, "text/plain", ""), &[("location", "drawthru/")]),
+        "/drawthru/" => {
+            let policy = "default-src 'none'; connect-src 'self'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:";
+            with(typed(StatusCode::OK, "text/html; charset=utf-8", PAGE), &[("content-security-policy", policy)])
+        }
+        "/drawthru/health" => fresh_json(&json!({"status": "ok"})),
+        "/drawthru/status" => fresh_json(&status(studio)),
+        "/drawthru/check" => fresh_json(&json!(check::run(studio, &upstream::credentials(&head.headers)).await)),
+        "/drawthru/metrics" => {
+            studio
+                .metrics
+                .held
+                .set(studio.gpu.status().map_or(0, |status| status.borrow().waiting[Side::Upstream as usize] as i64));
+            typed(StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8", studio.metrics.text())
+        }
+        path => {
+            let id = path.strip_prefix(pictures::PATH).and_then(Id::parse);
+            picture(
+                studio,
+                id.ok_or(Failure::client(StatusCode::NOT_FOUND, "there is nothing at this path"))?,
+                &head.headers,
+            )
+            .await?
+        }
+    })
+}
+
+async fn picture(studio: &Studio, id: Id, headers: &header::HeaderMap) -> Result<Response, Failure> {
+    let bytes = studio.store.bytes(id).await.map_err(|why| match why.kind() {
+        std::io::ErrorKind::NotFound => Failure::client(StatusCode::NOT_FOUND, "there is no such picture"),
+        kind => Failure::new(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            openai::Side::Proxy,
+            format!("the picture cannot be read: {kind}"),
+        ),
+    })?;
+    // A picture never changes, so its id is its tag.
+    let tag = format!("\"{id}\"");
+    let mut response = match net::header(headers, header::IF_NONE_MATCH).contains(&tag) {
+        true => typed(StatusCode::NOT_MODIFIED, id.format.mime(), ""),
+        false => typed(StatusCode::OK, id.format.mime(), bytes),
+    };
+    response.headers_mut().extend(HeaderValue::try_from(tag).map(|tag| (header::ETAG, tag)));
+    let headers = [
+        ("cache-control", "private, max-age=31536000, immutable"),
+        // llama.cpp's UI shows no picture without this.
+        ("cross-origin-resource-policy", "cross-origin"),
+        ("x-content-type-options", "nosniff"),
+    ];
+    Ok(with(response, &headers))
+}
+
+/// What the status page shows. Never a prompt or a picture.
+fn status(studio: &Studio) -> Value {
+    let shelf = studio.catalog.shelf();
+    let workflows = shelf
+        .workflows
+        .iter()
+        .map(|workflow| json!({"name": workflow.name, "description": workflow.description, "edits": workflow.edits()}));
+    let gpu = studio.gpu.status().map(|status| *status.borrow()).map(|now| {
+        let holder = if now.holder == Side::Comfy { "comfyui" } else { "upstream" };
+        json!({"holder": holder, "changing_hands": now.changing_hands, "working": now.working, "requests_waiting": now.waiting[0], "drawings_waiting": now.waiting[1]})
+    });
+    json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "base_url": studio.config.public_url.as_ref().map(|public| format!("{}/v1", public.base().trim_end_matches("/v1"))),
+        "workflows": workflows.collect::<Value>(),
+        "drawings": studio.metrics.drawing.get(),
+        "gpu": gpu,
+    })
+}

@@ -1,0 +1,67 @@
+//! What each model has been found unable to do.
+
+use std::time::Duration;
+
+use hyper::header::HeaderMap;
+use moka::{policy::EvictionPolicy, sync::Cache};
+use serde_json::json;
+
+use super::{Ask, Upstream};
+
+/// Long enough to spare most round trips, and short enough to notice a projector that was added since.
+const REMEMBER: Duration = Duration::from_secs(600);
+const LONGEST_NAME: usize = 512;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Abilities {
+    pub blind: bool,
+    pub no_tools: bool,
+    /// The server would drop an image without refusing it.
+    pub swallows_images: bool,
+    asked: bool,
+}
+
+pub(super) type Learnt = Cache<String, Abilities>;
+
+pub(super) fn learnt() -> Learnt {
+    Cache::builder().max_capacity(1024).time_to_live(REMEMBER).eviction_policy(EvictionPolicy::lru()).build()
+}
+
+impl Upstream {
+    pub fn abilities(&self, model: &str) -> Abilities {
+        self.learnt.get(model).unwrap_or_default()
+    }
+
+    pub fn learn(&self, model: &str, change: impl FnOnce(&mut Abilities)) -> Abilities {
+        let mut abilities = self.abilities(model);
+        change(&mut abilities);
+        if model.len() <= LONGEST_NAME {
+            self.learnt.insert(model.to_owned(), abilities);
+        }
+        abilities
+    }
+
+    /// The abilities of a model that is about to be sent an image. Ollama drops images without a word, so it is asked.
+    pub async fn abilities_for_images(&self, model: &str, headers: &HeaderMap) -> Abilities {
+        let known = self.abilities(model);
+        if known.asked || known.blind {
+            return known;
+        }
+        let (url, credentials) = (self.admin_url("/api/show"), super::credentials(headers));
+        let Ok((status, reply)) = self.ask(Ask::post(&url, &credentials, json!({"model": model}).to_string())).await
+        else {
+            return known;
+        };
+        match reply["capabilities"].as_array() {
+            Some(capabilities) => self.learn(model, |abilities| {
+                abilities.asked = true;
+                abilities.blind = !capabilities.contains(&json!("vision"));
+                abilities.swallows_images = abilities.blind;
+            }),
+            // These may be Ollama's, which also answers so for a model that is yet to be pulled.
+            None if matches!(status.as_u16(), 401 | 403 | 429 | 500 | 502 | 503) => known,
+            None if reply["error"].as_str().is_some_and(|error| error.contains(model)) => known,
+            None => self.learn(model, |abilities| abilities.asked = true),
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! Everything that we say in a chat, in one place. `docs/honesty.md` says when each is said.
+
+pub mod model;
+pub mod tool;
+pub mod user;
+
+/// `text` on one line, cut at a word to at most `limit` characters.
+pub fn shorten(text: &str, limit: usize) -> String {
+    let mut short = String::new();
+    for word in text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty()) {
+        let room = limit.saturating_sub(short.chars().count() + 1);
+        if word.chars().nth(room).is_some() && !short.is_empty() {
+            break;
+        }
+        short.extend((!short.is_empty()).then_some(' ').into_iter().chain(word.chars().take(room)));
+    }
+    short
+}

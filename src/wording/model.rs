@@ -1,0 +1,87 @@
+//! What the model is told.
+
+use super::shorten;
+use crate::upstream::refusal::ImageFault;
+
+/// A tool result. `settings` says what was really used.
+pub fn drawn(names: &[String], settings: &str, verdicts: &[String]) -> String {
+    let what = match names {
+        [name] => format!("Done: the picture (named {name}) is"),
+        _ => format!("Done: {} pictures (named {}) are", names.len(), names.join(", ")),
+    };
+    let review = if verdicts.is_empty() { String::new() } else { format!(" Review: {}.", verdicts.join("; ")) };
+    format!(
+        "{what} already shown to the user. Settings: {settings}.{review} You have not seen it, so do not describe \
+         details or write a link. Do not call the tool again now: answer in one short sentence."
+    )
+}
+
+pub fn not_drawn(why: &str) -> String {
+    format!("Nothing was drawn: {why}. The user has been shown this error. Do not say that there is a picture.")
+}
+
+pub const DO_NOT_RESTART: &str = "Someone stopped it on purpose: do not start it again unless the user asks.";
+pub const REPEAT: &str = "Not drawn: you have already made this call in this answer. Answer in text now.";
+
+pub fn draw_this(text: &str) -> String {
+    format!("Call draw_picture to draw this: {text}")
+}
+
+/// Strict servers want an assistant turn after a tool result, also where the answer ended at the picture.
+pub const AFTER_PICTURE: &str = "Here it is.";
+/// Stands for an answer that held nothing but our own notes.
+pub const NO_ANSWER: &str = "[No answer was given, and nothing was drawn.]";
+
+pub fn picture_was_here(description: &str) -> String {
+    format!("[A picture was drawn and shown to the user here{}. It is not part of this message.]", about(description))
+}
+
+pub fn image_was_here(alt: &str) -> String {
+    format!("[An image stood here{}. It is not part of this message, and you have not seen it.]", about(alt))
+}
+
+fn about(text: &str) -> String {
+    let text = shorten(text, 200).replace(['[', ']'], " ");
+    if text.is_empty() || text.contains(";base64,") { String::new() } else { format!(": {text}") }
+}
+
+/// This answer's own calls, for a server that will not take them back as calls.
+pub fn results_as_text(results: &[&str]) -> String {
+    format!("[From the drawing tool: {}]", results.join(" "))
+}
+pub const CALLING: &str = "I am using the drawing tool.";
+
+pub const PICTURE_ATTACHED: &str = "[The last picture that you drew is attached. The user did not send it.]";
+
+pub fn images_removed(count: usize, fault: ImageFault) -> String {
+    let (what, them) =
+        if count == 1 { ("An image was".into(), "it") } else { (format!("{count} images were"), "them") };
+    let why = match fault {
+        ImageFault::Blind => "you cannot see images",
+        other => super::user::refused_because(other),
+    };
+    format!(
+        "[{what} removed from this message, because {why}. You have not seen {them}: say so, and do not guess at the content.]"
+    )
+}
+
+pub const REVIEW: &str = "You check a picture that was just drawn. Almost every picture should be kept. Answer RETRY \
+    only if the main subject is missing, the picture is mangled or mere noise, or it shows the wrong thing. Style, \
+    taste and small flaws are no reason. If in doubt, keep. Begin your answer with KEEP or RETRY, then give one short reason.";
+
+pub fn review_request(instructions: &str, prompt: &str) -> String {
+    format!("{instructions}\n\nThe request was: {prompt}")
+}
+
+pub fn verdict(attempt: usize, keep: bool, reason: &str) -> String {
+    let reason = if reason.is_empty() { String::new() } else { format!(" ({})", shorten(reason, 160)) };
+    format!("try {attempt} was {}{reason}", if keep { "kept" } else { "rejected" })
+}
+
+pub fn last_try_kept(attempt: usize) -> String {
+    format!("try {attempt}, the last allowed, was kept unchecked")
+}
+
+pub fn retry_failed(why: &str) -> String {
+    format!("it is shown all the same, because the next try failed: {why}")
+}

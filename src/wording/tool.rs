@@ -1,0 +1,58 @@
+//! The tools' descriptions. `tests/live/tool_use.py` measures what a change here does to a small model.
+
+pub const DRAW_NAME: &str = "draw_picture";
+pub const EDIT_NAME: &str = "edit_picture";
+
+pub const DRAW: &str = "Draws a picture and shows it to the user. Call it when the user asks to draw, paint, make or \
+    see a picture. For any other request, answer in text and do not call it.";
+pub const REDRAW: &str = "It cannot alter a picture: for a change, call it again with the whole new description.";
+pub const PROMPT: &str = "What the picture shows, in English: subject, setting, style.";
+
+pub const EDIT: &str = "Changes a picture that was drawn or attached in this conversation, and shows the result. Call \
+    it when the user asks to change that picture. It works even if you cannot see the picture.";
+pub const EDIT_INSTRUCTION: &str = "The change to make, as an instruction in English, such as \"give the frog a hat\".";
+pub const EDIT_DESCRIPTION: &str = "The whole picture as it should look after the change, in English.";
+pub const PICTURE: &str = "Leave out for the latest picture. For an earlier one, give the name from its result, or \
+    its number in this conversation, from 1.";
+
+pub const SEED: &str =
+    "Leave out for a new picture. Give it only if the user names a seed or wants an earlier one again.";
+
+pub fn negative(default: &str) -> String {
+    let default = if default.is_empty() { "none".into() } else { format!("\"{}\"", super::shorten(default, 80)) };
+    format!("Things to keep out of the picture, if the user names any. Default {default}.")
+}
+
+pub fn side(default: u32, portrait: u32, landscape: u32, (least, most): (f64, f64)) -> String {
+    format!(
+        "Pixels: {portrait} for a portrait or tall picture, {landscape} for a wide one. Default {default}, range {least}-{most}."
+    )
+}
+
+pub fn steps(default: u32, (least, most): (f64, f64)) -> String {
+    format!("More is finer and slower. Change only if asked. Default {default}, range {least}-{most}.")
+}
+
+pub fn cfg(default: f64, (least, most): (f64, f64)) -> String {
+    format!("Higher follows the prompt more strictly. Change only if asked. Default {default}, range {least}-{most}.")
+}
+
+pub fn denoise(default: f64, (least, most): (f64, f64)) -> String {
+    format!("How much is repainted: lower keeps more of the source. Default {default}, range {least}-{most}.")
+}
+
+pub fn sampler(default: &str) -> String {
+    format!("Changes the texture. Only if the user names one. Default {default}.")
+}
+
+pub fn scheduler(default: &str) -> String {
+    format!("Spaces the steps. Only if the user names one. Default {default}.")
+}
+
+pub fn model(default: &str) -> String {
+    format!("The checkpoint, which sets the style. Only if the user names one. Default {default}.")
+}
+
+pub fn workflow(default: &str, described: &str) -> String {
+    format!("Default {default}; each has its own default size and steps. {described}").trim_end().to_owned()
+}

@@ -1,0 +1,116 @@
+//! What the user is told.
+
+use super::shorten;
+use crate::upstream::refusal::ImageFault;
+
+/// How our lines begin, which is also how they are known when they come back.
+pub const CLIP: &str = "📎 drawthru: ";
+pub const WARNING: &str = "⚠️ drawthru: ";
+pub const PROGRESS: &str = "[drawthru] ";
+pub const OPEN: &str = "Open picture";
+
+/// Text from elsewhere, on one line and with no meaning in markdown.
+fn inert(text: &str) -> String {
+    let text = shorten(text, 600);
+    let mut out = String::new();
+    let mut letters = text.chars().peekable();
+    while let Some(letter) = letters.next() {
+        let in_word = out.ends_with(char::is_alphanumeric) && letters.peek().is_some_and(|next| next.is_alphanumeric());
+        if "\\`*[]<>&~|$".contains(letter) || (letter == '_' && !in_word) {
+            out.push('\\');
+        }
+        out.push(letter);
+    }
+    out
+}
+
+pub fn warning(text: &str) -> String {
+    format!("> {WARNING}{}.", inert(text.trim_end_matches('.')))
+}
+
+/// Alt text of letters, digits and mild punctuation only: frontends disagree on how anything else is escaped.
+pub fn alt(prompt: &str) -> String {
+    let is_mild = |c: char| !c.is_ascii() || c.is_ascii_alphanumeric() || ",.-".contains(c);
+    let mild: String = prompt.chars().take(400).map(|c| if is_mild(c) { c } else { ' ' }).collect();
+    Some(shorten(&mild, 80)).filter(|alt| !alt.is_empty()).unwrap_or_else(|| "picture".into())
+}
+
+pub fn refused_because(fault: ImageFault) -> &'static str {
+    match fault {
+        ImageFault::Blind => "this model cannot see images",
+        ImageFault::NotAccepted => {
+            "the server refused the request until images were left out, so the model cannot see them"
+        }
+        ImageFault::WrongRole => "the server takes images only from the user",
+        ImageFault::TooLarge => "the server refused the request as too large",
+        ImageFault::TooMany => "there were too many images for the server",
+        ImageFault::Unreadable => "the server found an image unreadable",
+    }
+}
+
+pub fn images_removed(count: usize, newest_kept: bool, fault: ImageFault) -> String {
+    let what = if count == 1 { "1 image".into() } else { format!("{count} images") };
+    let kept = if newest_kept { " It got the newest." } else { "" };
+    format!("> {CLIP}the model did not get {what}, because {}.{kept}", refused_because(fault))
+}
+
+pub fn not_drawn(why: &str) -> String {
+    warning(&format!("nothing was drawn: {why}"))
+}
+
+pub fn not_saved(why: &std::io::Error) -> String {
+    warning(&format!(
+        "the picture could not be saved in pictures.dir ({}), so this copy is the only one. Save it yourself",
+        why.kind()
+    ))
+}
+
+pub fn no_reply(why: &str) -> String {
+    warning(&format!("the model could not finish its answer: {why}"))
+}
+
+pub fn too_many_pictures(limit: usize) -> String {
+    format!("one answer may have {limit} pictures at most (draw.max_pictures)")
+}
+
+pub fn no_such_picture(name: &str, count: usize) -> String {
+    format!(
+        "this conversation has no picture {:?}; give a number from 1 to {count}, or none for the latest",
+        shorten(name, 40)
+    )
+}
+
+pub fn usage(why: &str) -> String {
+    format!("{why}. Write it like this: /draw a red fox --size 832x1216 --seed 42")
+}
+
+pub const CUT_SHORT: &str =
+    "the model ran out of tokens in the middle of its call. Raise the response length (max_tokens)";
+pub const OUT_OF_TOKENS: &str = "the model ran out of tokens before it said anything. If it was about to draw, raise the response length (max_tokens)";
+pub const BAD_ARGUMENTS: &str = "the call's arguments are not a JSON object";
+pub const NOTHING_TO_EDIT: &str = "there is no picture in this conversation to edit";
+pub const SOURCE_GONE: &str = "the picture to edit is not stored here. Attach it";
+pub const TOO_MANY_ROUNDS: &str = "the model kept calling the drawing tool, so its answer was ended here";
+pub const STREAM_CUT: &str = "the upstream's stream ended in the middle";
+pub const BLIND_AND_STRUCTURED: &str = "this model cannot see images, and a structured answer has no room to say so";
+
+pub const WAITING_FOR_GPU: &str = "Waiting for the GPU";
+pub const WAITING_FOR_ANSWERS: &str = "Waiting for other answers to finish";
+pub const UNLOADING: &str = "Unloading the language model";
+pub const LOADING: &str = "Loading the language model";
+pub const STARTING: &str = "Starting ComfyUI";
+pub const DRAWING: &str = "Drawing";
+pub const REVIEWING: &str = "Checking the picture";
+pub const AS_TYPED: &str = "The model made no call, so the text is drawn as typed";
+
+pub fn queued(ahead: usize) -> String {
+    format!("In ComfyUI's queue, with {ahead} ahead")
+}
+
+pub fn step(step: u64, steps: u64) -> String {
+    format!("Drawing, step {step}/{steps}")
+}
+
+pub fn retrying(attempt: usize) -> String {
+    format!("Drawing it again, try {attempt}")
+}

@@ -1,0 +1,103 @@
+//! ComfyUI's API graph: nodes by id, each with a class and inputs that are values or links.
+
+use std::collections::HashSet;
+
+use serde_json::{Map, Value};
+
+use super::Error;
+
+pub const MAX_BYTES: usize = 4 << 20;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Graph(pub Map<String, Value>);
+
+/// One input of one node.
+#[derive(Clone, Copy)]
+pub struct Input<'g> {
+    pub node: &'g str,
+    pub class: &'g str,
+    pub name: &'g str,
+    pub value: &'g Value,
+}
+
+/// The node and the output that `value` is a link to.
+pub(super) fn link(value: &Value) -> Option<(&str, u64)> {
+    match value.as_array()?.as_slice() {
+        [Value::String(node), output] => Some((node, output.as_u64()?)),
+        _ => None,
+    }
+}
+
+impl Graph {
+    /// Takes the graph out of any wrapping, and drops what is no node: ComfyUI answers a `"_comment"` with a bare 500.
+    pub fn parse(text: &str) -> Result<Self, Error> {
+        let mut value: Value = serde_json::from_str(text)?;
+        if value["nodes"].is_array() && value.get("links").is_some() {
+            return Err(Error::UiFormat);
+        }
+        for wrapper in ["input", "workflow", "prompt"] {
+            if value[wrapper].is_object() && value[wrapper].get("class_type").is_none() {
+                value = value[wrapper].take();
+            }
+        }
+        let Value::Object(mut nodes) = value else { return Err(Error::NoNodes) };
+        // A node that ComfyUI lacked when it exported has inputs and no class.
+        if let Some((id, _)) =
+            nodes.iter().find(|(_, node)| node["inputs"].is_object() && !node["class_type"].is_string())
+        {
+            return Err(Error::NoClass(id.clone()));
+        }
+        nodes.retain(|_, node| node["class_type"].is_string());
+        if nodes.is_empty() { Err(Error::NoNodes) } else { Ok(Self(nodes)) }
+    }
+
+    pub fn class(&self, node: &str) -> &str {
+        self.0.get(node).and_then(|node| node["class_type"].as_str()).unwrap_or_default()
+    }
+
+    pub fn input(&self, node: &str, name: &str) -> Option<&Value> {
+        self.0.get(node)?["inputs"].get(name)
+    }
+
+    /// The node that feeds an input.
+    pub fn source(&self, node: &str, name: &str) -> Option<&str> {
+        Some(link(self.input(node, name)?)?.0)
+    }
+
+    pub fn inputs_of<'g>(&'g self, node: &'g str) -> impl Iterator<Item = Input<'g>> {
+        let inputs = self.0.get(node).and_then(|node| node["inputs"].as_object());
+        let class = self.class(node);
+        inputs.into_iter().flatten().map(move |(name, value)| Input { node, class, name, value })
+    }
+
+    pub fn inputs(&self) -> impl Iterator<Item = Input<'_>> {
+        self.0.keys().flat_map(|node| self.inputs_of(node))
+    }
+
+    pub fn inputs_mut(&mut self, node: &str) -> Option<&mut Map<String, Value>> {
+        self.0.get_mut(node)?.get_mut("inputs")?.as_object_mut()
+    }
+
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Value> {
+        self.0.values_mut().filter_map(|node| node.get_mut("inputs")?.as_object_mut()).flat_map(Map::values_mut)
+    }
+
+    pub fn set(&mut self, node: &str, name: &str, value: Value) {
+        if let Some(inputs) = self.inputs_mut(node) {
+            inputs.insert(name.to_owned(), value);
+        }
+    }
+
+    /// `starts` and every node that they depend on, nearest first.
+    pub fn ancestors<'g>(&'g self, starts: impl IntoIterator<Item = &'g str>) -> Vec<&'g str> {
+        let mut seen = HashSet::new();
+        let mut found: Vec<&str> = starts.into_iter().filter(|start| seen.insert(*start)).collect();
+        let mut next = 0;
+        while let Some(&node) = found.get(next) {
+            let sources = self.inputs_of(node).filter_map(|input| Some(link(input.value)?.0));
+            found.extend(sources.filter(|source| seen.insert(source)));
+            next += 1;
+        }
+        found
+    }
+}
