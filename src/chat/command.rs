@@ -1,4 +1,4 @@
-//! What a request is for, when it is not plain chat: a typed command, or a frontend's own background work.
+//! `/image` and `/draw`.
 
 use serde_json::Value;
 
@@ -114,28 +114,6 @@ pub fn parse_draw(mut text: &str) -> Result<Arguments, String> {
     }
     arguments.shift_insert(0, "prompt".into(), prompt.trim().into());
     Ok(arguments)
-}
-
-/// Whether a frontend made the request for itself, for a title, tags, follow-ups or a summary.
-pub fn is_background(request: &ChatRequest) -> bool {
-    const OPENINGS: [&str; 5] = [
-        "Based on the chat history, give this conversation a name",
-        "Please generate a four to five word title",
-        "Summarize the discussion briefly",
-        "Analyze this conversation and provide",
-        "Provide a concise, 5-word-or-less title",
-    ];
-    let Some(text) = request.messages().last().and_then(|last| message::texts(last).next()) else { return false };
-    let text = text.trim_start_matches("\\n");
-    // Open WebUI's RAG template begins the same way but wraps a real turn, and has no chat history.
-    let open_webui = text.starts_with("### Task:") && text.contains("chat_history") && !text.contains("user_query");
-    // A task template that an admin rewrote, or one that has none of the above.
-    let alone = !request.streamed && request.messages().len() <= 2;
-    let quotes_a_chat =
-        alone && (text.starts_with("User message:") || text.contains("/chat_history") || text.contains("ASSISTANT: "));
-    // SillyTavern's summaries.
-    let quiet = !request.streamed && text.starts_with("Ignore previous instructions. Summarize");
-    open_webui || quotes_a_chat || quiet || OPENINGS.iter().any(|opening| text.starts_with(opening))
 }
 
 #[cfg(test)]

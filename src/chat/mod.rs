@@ -1,6 +1,7 @@
 //! A chat request, from the client's body to the last byte of its answer. Streamed or not, it is this one loop.
 
 pub mod answer;
+mod background;
 mod calls;
 pub mod command;
 pub mod compose;
@@ -85,7 +86,7 @@ async fn run(studio: Arc<Studio>, mut client: Client, body: Bytes, outlet: Outle
         }
     };
     client.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-    let background = command::is_background(&request);
+    let background = background::is_background(&request);
     let is_plain = !background && !request.is_structured();
     let command = Command::of(&request).filter(|_| is_plain);
     let offers = is_plain

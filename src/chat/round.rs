@@ -39,8 +39,12 @@ impl Refusal {
         self.inside.clone().unwrap_or_else(|| String::from_utf8_lossy(&self.body).into_owned())
     }
 
-    fn cause(&self) -> refusal::Cause {
-        refusal::classify(self.inside.as_deref().map_or(self.status.as_u16(), refusal::inner_status), &self.text())
+    fn cause(&self, model: &str) -> refusal::Cause {
+        refusal::classify(
+            self.inside.as_deref().map_or(self.status.as_u16(), refusal::inner_status),
+            &self.text(),
+            model,
+        )
     }
 }
 
@@ -80,7 +84,7 @@ impl Chat<'_> {
                 Err(Stop::Failed(failure)) => return Err(first.map_or(Stop::Failed(failure), Stop::Refused)),
                 answered => break answered,
             };
-            let cause = refusal.cause();
+            let cause = refusal.cause(&self.conversation.request.model);
             let refusal = first.take().unwrap_or(refusal);
             let Some(plan) = ladder.next(self.plan, cause) else { return Err(Stop::Refused(refusal)) };
             tracing::debug!("the upstream refused ({cause:?}); trying {plan:?}");

@@ -68,7 +68,7 @@ impl Studio {
         let (status, reply) = asked.inspect_err(|why| tracing::warn!("no review: {why}")).ok()?;
         if !status.is_success() {
             tracing::warn!("no review: the upstream answered {status}");
-            if refusal::classify(status.as_u16(), &reply.to_string()) == Cause::Image(ImageFault::Blind) {
+            if refusal::classify(status.as_u16(), &reply.to_string(), model) == Cause::Image(ImageFault::Blind) {
                 self.upstream.learn(model, |abilities| abilities.blind = true);
             }
         }

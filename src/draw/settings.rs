@@ -141,7 +141,14 @@ pub(super) fn values(workflow: &Workflow, order: &Order) -> Result<Values, Error
     for param in Param::ALL.into_iter().filter(|param| workflow.uses(*param)) {
         let value = match param {
             Param::Prompt => given_text(arguments, "prompt").ok_or(Error::NoPrompt)?.into(),
-            Param::Negative => given_text(arguments, "negative").unwrap_or_else(|| defaults.negative.clone()).into(),
+            Param::Negative => {
+                let is_filler =
+                    |text: &String| ["none", "null", "n/a"].iter().any(|filler| text.eq_ignore_ascii_case(filler));
+                given_text(arguments, "negative")
+                    .filter(|text| !is_filler(text))
+                    .unwrap_or_else(|| defaults.negative.clone())
+                    .into()
+            }
             Param::Width => width.into(),
             Param::Height => height.into(),
             Param::Steps => (number(param).round() as u32).into(),

@@ -13,8 +13,6 @@ use crate::{
 const ROOM_FOR_MODELS: usize = 400;
 const ROOM_FOR_NAMES: usize = 300;
 const ROOM_FOR_DESCRIPTIONS: usize = 500;
-const USUAL: [&str; 9] =
-    ["euler", "euler_ancestral", "dpmpp_2m", "dpmpp_2m_sde", "uni_pc", "normal", "karras", "simple", "beta"];
 
 pub struct Tool {
     pub name: &'static str,
@@ -105,30 +103,19 @@ fn describe(param: Param, users: &[&Workflow]) -> Option<Value> {
     let first = *users.first()?;
     let (defaults, range) = (&first.defaults, range(param, first));
     let all = || users.iter().flat_map(|workflow| workflow.choices(param)).map(String::as_str);
-    let usual =
-        |default| fitting(std::iter::once(default).chain(all().filter(|name| USUAL.contains(name))), ROOM_FOR_NAMES);
     let (short, long) = settings::size_for(first, 2.0, 3.0);
     Some(match param {
         Param::Prompt | Param::Image => return None,
         Param::Negative => property("string", &say::negative(&defaults.negative), &[]),
-        Param::Width => property("integer", &say::side(defaults.width, short, long, range), &[]),
-        Param::Height => property("integer", &say::side(defaults.height, long, short, range), &[]),
+        Param::Width => property("integer", &say::width(defaults.width, short, long, range), &[]),
+        Param::Height => property("integer", &say::height(defaults.height, range), &[]),
         Param::Steps => property("integer", &say::steps(defaults.steps, range), &[]),
         Param::Cfg => property("number", &say::cfg(defaults.cfg, range), &[]),
         Param::Denoise => property("number", &say::denoise(defaults.denoise, range), &[]),
         Param::Seed => property("integer", say::SEED, &[]),
-        Param::Sampler | Param::Scheduler => {
-            let (default, describe): (&str, fn(&str) -> String) = if param == Param::Sampler {
-                (&defaults.sampler, say::sampler)
-            } else {
-                (&defaults.scheduler, say::scheduler)
-            };
-            property(
-                "string",
-                &describe(default),
-                &Some(usual(default)).filter(|names| names.len() > 1).unwrap_or_default(),
-            )
-        }
+        // No enum: a small model that is shown one picks from it every time.
+        Param::Sampler => property("string", &say::sampler(&defaults.sampler), &[]),
+        Param::Scheduler => property("string", &say::scheduler(&defaults.scheduler), &[]),
         Param::Model => {
             let default = first.default_model()?;
             let names = fitting(std::iter::once(default).chain(all()), ROOM_FOR_MODELS);

@@ -50,7 +50,7 @@ pub fn within(picture: &Picture, limit: usize) -> Result<Picture, Error> {
         if copy.bytes.len() <= limit || copy.size.0.max(copy.size.1) <= 16 {
             return Ok(copy);
         }
-        scale *= (limit as f64 / copy.bytes.len() as f64).sqrt() * 0.92;
+        scale *= (limit as f64 / copy.bytes.len() as f64).sqrt().max(0.7) * 0.95;
     }
 }
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ImageFault {
     Blind,
-    /// The server takes no list of parts, or none in that role. It may be the image or something else in the list.
+    /// The server gave no reason that we can read.
     NotAccepted,
     WrongRole,
     TooLarge,
@@ -58,16 +58,20 @@ pub fn inner_status(body: &str) -> u16 {
 struct Words(String);
 
 impl Words {
-    fn of(body: &str) -> Self {
+    fn new(text: &str) -> Self {
+        let words: Vec<&str> = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
+        Self(format!(" {} ", words.join(" ").to_lowercase()))
+    }
+
+    /// A refusal may quote a tool's name or the model's, and "llama-vision" is no word about images.
+    fn of(body: &str, model: &str) -> Self {
         let envelope: Value = serde_json::from_str(body).unwrap_or_default();
         let labels = ["code", "type"].map(|key| envelope["error"][key].as_str().unwrap_or_default());
-        // A refusal of tools may quote their names, which is no word about images.
-        let text = format!("{} {}", message(body), labels.join(" ")).to_lowercase();
-        let text = ["draw_picture", "edit_picture", "generate_image", "edit_image"]
-            .iter()
-            .fold(text, |text, name| text.replace(name, "tool"));
-        let words: Vec<&str> = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
-        Self(format!(" {} ", words.join(" ")))
+        let text = format!("{} {}", message(body), labels.join(" "));
+        let tools = ["draw_picture", "edit_picture", "generate_image", "edit_image"];
+        let Self(words) = Self::new(&tools.iter().fold(text, |text, name| text.replace(name, "tool")));
+        let Self(name) = Self::new(model);
+        Self(if name.trim().contains(' ') { words.replace(&name, " ") } else { words })
     }
 
     /// Whether a word begins with one of the phrases, which `|` separates.
@@ -86,8 +90,8 @@ const TOOLS: &str = "tool|function";
 const CANNOT: &str = "not support|unsupported|doesn t support|only support|not enabled|disabled|not a multimodal|\
     not a vision|not multimodal|no endpoints|not available|not capable|text only|no vision|requires";
 
-pub fn classify(status: u16, body: &str) -> Cause {
-    let words = Words::of(body);
+pub fn classify(status: u16, body: &str, model: &str) -> Cause {
+    let words = Words::of(body, model);
     let is_crash = status >= 500;
     let no_model =
         words.any("model") && words.any("not found|does not exist") && !words.any(IMAGES) && !words.any(TOOLS);
@@ -109,8 +113,6 @@ pub fn classify(status: u16, body: &str) -> Cause {
         Cause::Tool
     } else if is_crash {
         Cause::Final
-    } else if words.any("must be a string|expected a string|did not match any variant") {
-        Cause::Image(ImageFault::NotAccepted)
     } else {
         Cause::Unknown
     }

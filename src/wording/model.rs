@@ -12,7 +12,7 @@ pub fn drawn(names: &[String], settings: &str, verdicts: &[String]) -> String {
     let review = if verdicts.is_empty() { String::new() } else { format!(" Review: {}.", verdicts.join("; ")) };
     format!(
         "{what} already shown to the user. Settings: {settings}.{review} You have not seen it, so do not describe \
-         details or write a link. Do not call the tool again now: answer in one short sentence."
+         details or write a link. Do not call the tool again. Reply with one short sentence that names what you drew."
     )
 }
 

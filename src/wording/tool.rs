@@ -3,8 +3,8 @@
 pub const DRAW_NAME: &str = "draw_picture";
 pub const EDIT_NAME: &str = "edit_picture";
 
-pub const DRAW: &str = "Draws a picture and shows it to the user. Call it when the user asks to draw, paint, make or \
-    see a picture. For any other request, answer in text and do not call it.";
+pub const DRAW: &str = "Draws a picture. Call it only when the user asks for a picture, image, drawing or photo. Never \
+    call it for questions, facts, advice, code or writing: answer those in text. Usually give only the prompt.";
 pub const REDRAW: &str = "It cannot alter a picture: for a change, call it again with the whole new description.";
 pub const PROMPT: &str = "What the picture shows, in English: subject, setting, style.";
 
@@ -19,14 +19,19 @@ pub const SEED: &str =
     "Leave out for a new picture. Give it only if the user names a seed or wants an earlier one again.";
 
 pub fn negative(default: &str) -> String {
-    let default = if default.is_empty() { "none".into() } else { format!("\"{}\"", super::shorten(default, 80)) };
-    format!("Things to keep out of the picture, if the user names any. Default {default}.")
+    let default = if default.is_empty() { "empty".into() } else { format!("\"{}\"", super::shorten(default, 80)) };
+    format!("Only if the user says to leave something out of the picture: that thing. Default {default}.")
 }
 
-pub fn side(default: u32, portrait: u32, landscape: u32, (least, most): (f64, f64)) -> String {
+pub fn width(default: u32, short: u32, long: u32, (least, most): (f64, f64)) -> String {
     format!(
-        "Pixels: {portrait} for a portrait or tall picture, {landscape} for a wide one. Default {default}, range {least}-{most}."
+        "Pixels, default {default}, range {least}-{most}. Tall, vertical or portrait: \"width\": {short}, \"height\": {long}. \
+         Wide: \"width\": {long}, \"height\": {short}."
     )
+}
+
+pub fn height(default: u32, (least, most): (f64, f64)) -> String {
+    format!("Pixels, default {default}, range {least}-{most}. More than the width for a tall picture.")
 }
 
 pub fn steps(default: u32, (least, most): (f64, f64)) -> String {

@@ -16,7 +16,7 @@ fn inert(text: &str) -> String {
     let mut letters = text.chars().peekable();
     while let Some(letter) = letters.next() {
         let in_word = out.ends_with(char::is_alphanumeric) && letters.peek().is_some_and(|next| next.is_alphanumeric());
-        if "\\`*[]<>&~|$".contains(letter) || (letter == '_' && !in_word) {
+        if "\\`*[]<&~|$".contains(letter) || (letter == '_' && !in_word) {
             out.push('\\');
         }
         out.push(letter);

@@ -1,0 +1,134 @@
+//! Each server's way of streaming a call, and what each wants sent back.
+
+use crate::prelude::*;
+
+fn calls(fragments: Value) -> Vec<Value> {
+    fragments.as_array().unwrap().iter().map(|fragment| json!({"tool_calls": [fragment]})).collect()
+}
+
+fn function(name: &str, prompt: &str) -> Value {
+    json!({"name": name, "arguments": json!({"prompt": prompt}).to_string()})
+}
+
+/// Asserts that the stream draws exactly these prompts.
+async fn draws(body: String, prompts: &[&str]) -> Request {
+    let rig = Rig::start("").await;
+    rig.upstream.first_round(move |_| Reply::sse(body.clone()));
+    let answer = rig.say("x").await;
+    let alts: Vec<&str> = answer.text.split("![").skip(1).map(|rest| rest.split(']').next().unwrap()).collect();
+    assert_eq!(
+        (&*alts, answer.calls.len(), answer.dones, &*answer.finishes),
+        (prompts, 0, 1, &["stop".to_owned()][..]),
+        "{}",
+        answer.raw
+    );
+    assert_lacks(&answer.raw, &["draw_picture", "tool_call"]);
+    let second = rig.upstream.last();
+    assert_eq!(second.roles(), format!("user assistant{}", " tool".repeat(prompts.len())));
+    second
+}
+
+macro_rules! dialects {
+    ($($name:ident: $body:expr => $prompts:expr;)*) => {$(
+        #[tokio::test]
+        async fn $name() {
+            draws($body, &$prompts).await;
+        }
+    )*};
+}
+
+const D: &str = "draw_picture";
+
+fn of(fragments: Value) -> String {
+    stream(calls(fragments), "tool_calls")
+}
+
+fn one() -> Vec<Value> {
+    calls(json!([{"index": 0, "id": "a", "function": function(D, "fox")}]))
+}
+
+dialects! {
+    llama_cpp_in_fragments: recorded("llamacpp_tool_call").replace("generate_image", D) => ["What to draw"];
+    ollama_whole_in_one_delta: recorded("ollama_parallel_tool_calls").replace("generate_image", D) => ["a dog", "a bird"];
+    no_index: of(json!([{"id": "a", "function": function(D, "fox")}, {"id": "b", "function": function(D, "owl")}])) => ["fox", "owl"];
+    no_index_and_an_empty_id: of(json!([{"id": "", "function": function(D, "fox")}, {"id": "", "function": function(D, "owl")}])) => ["fox", "owl"];
+    index_0_for_every_call: of(json!([{"index": 0, "id": "a", "function": function(D, "fox")}, {"index": 0, "id": "b", "function": function(D, "owl")}])) => ["fox", "owl"];
+    arguments_as_an_object: of(json!([{"index": 0, "function": {"name": D, "arguments": {"prompt": "fox"}}}])) => ["fox"];
+    arguments_encoded_twice: of(json!([{"index": 0, "function": {"name": D, "arguments": json!("{\"prompt\":\"fox\"}").to_string()}}])) => ["fox"];
+    name_in_every_delta: of(json!([{"index": 0, "function": {"name": D, "arguments": "{\"prompt\":"}}, {"index": 0, "function": {"name": D, "arguments": "\"fox\"}"}}])) => ["fox"];
+    name_late: of(json!([{"index": 0, "id": "a", "function": function("", "fox")}, {"index": 0, "function": {"name": D}}])) => ["fox"];
+    name_in_pieces: of(json!([{"index": 0, "function": {"name": "draw"}}, {"index": 0, "function": {"name": "_pic"}}, {"index": 0, "function": function("ture", "fox")}])) => ["fox"];
+    two_objects_under_one_index: of(json!([{"index": 0, "function": function(D, "fox")}, {"index": 0, "function": function("", "owl")}])) => ["fox", "owl"];
+    an_empty_object_first: of(json!([{"index": 0, "function": {"name": D, "arguments": "{}"}}, {"index": 0, "function": function("", "fox")}])) => ["fox"];
+    an_emoji_split_between_deltas: of(json!([{"index": 0, "function": {"name": D, "arguments": "{\"prompt\":\"HIGH"}}, {"index": 0, "function": {"arguments": "LOW\"}"}}]))
+        .replace("HIGH", "\\ud83e").replace("LOW", "\\udd8a") => ["🦊"];
+    finish_stop_with_calls: stream(one(), "stop") => ["fox"];
+    empty_choices_and_a_choice_without_delta: format!("data: {{\"id\":\"\",\"choices\":[]}}\n\ndata: {{\"choices\":[{{\"index\":0}}]}}\n\n{}", stream(one(), "tool_calls")) => ["fox"];
+    comments_and_crlf: stream(one(), "tool_calls").replace("\n\n", "\r\n\r\n: ping\r\n\r\n") => ["fox"];
+    no_done_after_the_finish: stream(one(), "tool_calls").replace("data: [DONE]\n\n", "") => ["fox"];
+    no_finish_before_done: event(one().remove(0), None) + "data: [DONE]" => ["fox"];
+    leaked_as_text: stream(["\n<tool", "_call>[{\"name\": \"draw_picture\", ", "\"arguments\": {\"prompt\": \"fox\"}}]</tool_call>"].map(|text| json!({"content": text})), "stop") => ["fox"];
+}
+
+#[tokio::test]
+async fn what_only_looks_like_our_call_arrives_byte_for_byte() {
+    let rig = Rig::start("").await;
+    let texts = |pieces: [&str; 2]| stream(pieces.map(|text| json!({"content": text})), "stop");
+    let longer_name =
+        of(json!([{"index": 0, "function": {"name": D}}, {"index": 0, "function": function("_2", "fox")}]));
+    for body in [
+        longer_name,
+        texts(["<", "think>"]),
+        texts(["<tool_call>", r#"{"name":"search","arguments":{}}"#]),
+        texts(["<tool_call>", "draw_picture is a tool"]),
+    ] {
+        let sent = body.clone();
+        rig.upstream.script(move |_| Reply::sse(sent.clone()));
+        assert_eq!(rig.say("x").await.raw, body);
+    }
+}
+
+#[tokio::test]
+async fn reasoning_goes_back_under_the_name_that_it_came_with() {
+    for (field, other) in [("reasoning_content", "reasoning"), ("reasoning", "reasoning_content")] {
+        let thoughts = ["Let me ", "draw."].map(|text| json!({field: text}));
+        let asked =
+            draws(stream(thoughts.into_iter().chain(one()), "tool_calls"), &["fox"]).await.messages()[1].clone();
+        assert_eq!((&asked[field], asked.get(other)), (&json!("Let me draw."), None));
+    }
+}
+
+#[tokio::test]
+async fn geminis_signature_goes_back_also_from_a_delta_of_its_own() {
+    let extra = json!({"google": {"thought_signature": "c2ln"}});
+    let body = of(json!([{"id": "a", "function": function(D, "fox")}, {"extra_content": extra}]));
+    assert_eq!(draws(body, &["fox"]).await.messages()[1]["tool_calls"][0]["extra_content"], extra);
+}
+
+#[tokio::test]
+async fn openrouters_reasoning_details_are_joined_and_follow_the_calls_new_id() {
+    let details = [
+        json!({"type": "reasoning.text", "index": 0, "text": "Let me ", "signature": ""}),
+        json!({"type": "reasoning.text", "index": 0, "text": "draw.", "signature": "c2ln"}),
+        json!({"type": "reasoning.encrypted", "index": 0, "id": "a", "data": "x"}),
+    ];
+    let deltas = details.map(|detail| json!({"reasoning_details": [detail]})).into_iter().chain(one());
+    let asked = draws(stream(deltas, "tool_calls"), &["fox"]).await.messages()[1].clone();
+    let joined = json!({"type": "reasoning.text", "index": 0, "text": "Let me draw.", "signature": "c2ln"});
+    assert_eq!(
+        asked["reasoning_details"],
+        json!([joined, {"type": "reasoning.encrypted", "index": 0, "id": asked["tool_calls"][0]["id"], "data": "x"}])
+    );
+}
+
+#[tokio::test]
+async fn ollamas_role_in_every_delta_and_a_new_id_each_round_do_not_reach_the_client() {
+    let rig = Rig::start("").await;
+    rig.upstream.script(|request| {
+        let name = if request.last().0 == "tool" { "ollama_reasoning" } else { "ollama_parallel_tool_calls" };
+        Reply::sse(recorded(name).replace("generate_image", D))
+    });
+    let answer = rig.say("x").await;
+    let finish = answer.finishes[0].clone();
+    assert_eq!(answer.whole(&finish).links().len(), 2);
+}

@@ -1,0 +1,81 @@
+//! `edit_picture`.
+
+use crate::prelude::*;
+
+async fn rig() -> Rig {
+    Rig::prepare("").with_editing().run().await
+}
+
+fn uploaded(rig: &Rig) -> bytes::Bytes {
+    let (kind, bytes) = rig.comfy.world().uploads.pop().unwrap();
+    assert_eq!((&*kind, rig.comfy.input("image")), ("temp", json!("renamed (1).png [temp]")));
+    bytes
+}
+
+#[tokio::test]
+async fn the_frog_of_this_conversation_gets_the_hat_also_after_a_restart() {
+    let rig = rig().await;
+    let frog = rig.say("draw a frog").await;
+    rig.say("draw somebody else's cat").await.link();
+    let rig = rig.run().await;
+    rig.chat(&[user("draw a frog"), assistant(&frog.text), user("edit give it a hat")]).await.whole("stop").link();
+    assert_eq!(uploaded(&rig), rig.fetch(frog.link()).await);
+    rig.say("edit give it a hat").await.failed("no picture in this conversation");
+}
+
+#[tokio::test]
+async fn an_attached_picture_is_edited_in_its_own_shape_even_for_a_blind_model() {
+    let rig = rig().await;
+    rig.upstream.setup().kind = Kind::Ollama;
+    let photo = paint(400, 100, 0);
+    assert_has(
+        rig.chat(&[with_image("edit bluer", &data_url(&photo))]).await.whole("stop").text,
+        &["📎", "Open picture"],
+    );
+    assert_eq!((uploaded(&rig), rig.comfy.input("width"), rig.comfy.input("height")), (photo, json!(256), json!(64)));
+}
+
+#[tokio::test]
+async fn an_earlier_picture_is_named_or_numbered_but_never_another_conversations() {
+    let rig = rig().await;
+    let (frog, cat, foreign) =
+        (rig.say("/draw a frog").await, rig.say("/draw a cat").await, rig.say("/draw a secret").await);
+    let history = [user("a"), assistant(&frog.text), user("b"), assistant(&cat.text), user("c")];
+    let nickname = |answer: &Answer| format!("p{}", answer.link().rsplit('/').next().unwrap().get(..5).unwrap());
+    let edit = async |picture: Value| {
+        rig.upstream.first_round(move |request| {
+            says(request, "", &[("edit_picture", json!({"prompt": "hat", "picture": picture}))])
+        });
+        rig.chat(&history).await
+    };
+    for (picture, expected) in
+        [(json!(nickname(&frog)), &frog), (json!(1), &frog), (json!("2"), &cat), (Value::Null, &cat)]
+    {
+        edit(picture).await.link();
+        assert_eq!(uploaded(&rig), rig.fetch(expected.link()).await);
+    }
+    for picture in [nickname(&foreign), foreign.link().into(), "3".into()] {
+        edit(picture.into()).await.failed("has no picture");
+    }
+}
+
+#[tokio::test]
+async fn an_edit_in_the_same_answer_takes_the_picture_before_it() {
+    let rig = rig().await;
+    rig.upstream
+        .first_round(|request| says(request, "", &[draw("a frog"), ("edit_picture", json!({"prompt": "a hat"}))]));
+    let answer = rig.say("x").await;
+    assert_eq!(uploaded(&rig), rig.fetch(answer.links()[0]).await);
+}
+
+#[tokio::test]
+async fn a_source_that_we_do_not_have_is_explained_and_never_fetched() {
+    let rig = rig().await;
+    rig.chat(&[with_image("edit bluer", &format!("{}/photo.png", rig.comfy.server.url))]).await.failed("never fetched");
+    rig.chat(&[with_image("edit bluer", "data:image/png;base64,AAAA")]).await.failed("not a PNG");
+    let frog = assistant(&rig.say("/draw a frog").await.text);
+    rig.chat(&[user("a"), frog, user("b"), assistant("![newer](/files/1)"), user("edit bluer")])
+        .await
+        .failed("not stored here");
+    assert!(!rig.comfy.was_asked("/photo") && !rig.comfy.was_asked("/upload"));
+}

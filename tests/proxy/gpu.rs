@@ -1,0 +1,253 @@
+//! Turns on one GPU. The stand-ins note whenever both have it, or an unload cuts a request.
+
+use std::time::Duration;
+
+use crate::prelude::*;
+
+async fn shared(kind: Kind, settings: &str) -> Rig {
+    let rig = Rig::prepare(&format!("gpu.share = true\n{settings}"));
+    rig.upstream.setup().kind = kind;
+    let rig = rig.run().await;
+    rig.until_status(|status| status["gpu"]["holder"] == "upstream").await;
+    rig
+}
+
+/// Asserts that nothing went wrong, and returns the number of unloads.
+#[track_caller]
+fn unloads(rig: &Rig) -> usize {
+    let card = rig.card.lock().unwrap();
+    assert_eq!(card.violations, [""; 0]);
+    card.unloads
+}
+
+/// Has the answer to "long" wait for the token.
+async fn long_answer(rig: &Rig) -> (CancellationToken, tokio::task::JoinHandle<Answer>) {
+    let end = CancellationToken::new();
+    let gate = end.clone();
+    rig.upstream.script(move |request| {
+        let mut reply = obliging(request);
+        reply.steps.splice(1..1, (request.last().1 == "long").then(|| Step::Await(gate.clone())));
+        reply
+    });
+    let answer = rig.begin("long");
+    until("the long answer runs", || rig.upstream.open() == 1).await;
+    (end, answer)
+}
+
+#[tokio::test]
+async fn each_kind_of_server_is_unloaded_and_comfyuis_memory_is_awaited() {
+    for kind in [Kind::LlamaSwap, Kind::Ollama, Kind::LlamaRouter, Kind::LmStudio] {
+        let rig = shared(kind, "").await;
+        rig.upstream.setup().key = Some("k");
+        let answer = answer_to(rig.post(CHAT, &streamed(&[user("draw a fox")])).bearer_auth("k")).await.whole("stop");
+        assert_has(answer.text, &["Open picture", "Here you are."]);
+        assert_eq!(unloads(&rig), 1, "{kind:?}");
+        until("the drawing is logged", || rig.log().contains("drawing done")).await;
+        assert_lacks(rig.log(), &["free=0", "fox"]);
+    }
+}
+
+#[tokio::test]
+async fn unload_url_covers_any_other_server() {
+    let rig = Rig::prepare("");
+    rig.write(
+        "drawthru.toml",
+        format!("[gpu]\nshare = true\nunload_url = '{}/sleep?level=1'", rig.upstream.server.url),
+    );
+    let rig = rig.run().await;
+    rig.say("draw a fox").await.link();
+    assert_eq!(unloads(&rig), 1);
+}
+
+#[tokio::test]
+async fn a_failed_unload_is_reported_and_nothing_is_drawn() {
+    for (kind, why) in [(Kind::LlamaSwap, "it is stuck"), (Kind::Plain, "set gpu.unload_url")] {
+        let rig = shared(kind, "").await;
+        rig.upstream.setup().fails_to_unload = true;
+        rig.say("draw a fox").await.whole("stop").failed(why);
+        assert!(!rig.comfy.was_asked("/prompt"));
+    }
+}
+
+#[tokio::test]
+async fn a_running_answer_ends_first_and_new_requests_are_held_but_not_those_that_load_nothing() {
+    let rig = shared(Kind::LlamaSwap, "gpu.ignore_models = ['cpu*']").await;
+    let (end, long) = long_answer(&rig).await;
+    let drawing = rig.begin("/draw a fox");
+    rig.until_status(|status| status["gpu"]["drawings_waiting"] == 1).await;
+    let requests = [
+        rig.post(CHAT, &whole(&[user("hi")])),
+        rig.post("/drawthru/off/v1/embeddings", &json!({})),
+        rig.get("/props"),
+        rig.get("/upstream/m/x"),
+    ];
+    let held = requests.map(|request| tokio::spawn(status_of(request)));
+    rig.until_status(|status| status["gpu"]["requests_waiting"] == 4).await;
+
+    let on_cpu = and(whole(&[user("hi")]), json!({"model": "cpu-embed"}));
+    for request in
+        [rig.get("/v1/models"), rig.get("/logs/stream"), rig.post(CHAT, &on_cpu), rig.post("/v1/embeddings", &on_cpu)]
+    {
+        assert_eq!(status_of(request).await, 200);
+    }
+    end.cancel();
+    long.await.unwrap().whole("stop");
+    assert_has(drawing.await.unwrap().raw, &["Waiting for other answers", "Open picture"]);
+    for request in held {
+        assert_eq!(request.await.unwrap(), 200);
+    }
+    assert!(unloads(&rig) == 1 && rig.card.lock().unwrap().models.contains(&"cpu-embed".into()));
+}
+
+#[tokio::test]
+async fn eight_drawings_among_running_chats_cost_two_unloads_at_most() {
+    let rig = shared(Kind::LlamaSwap, "").await;
+    rig.upstream.script(|request| obliging(request).paced(Duration::from_millis(20)));
+    let answers: Vec<_> =
+        (0..16).map(|n| rig.begin(&if n % 2 == 0 { format!("draw fox {n}") } else { "hi".into() })).collect();
+    for answer in answers {
+        answer.await.unwrap().whole("stop");
+    }
+    assert!(rig.stored() == 8 && unloads(&rig) <= 2);
+}
+
+#[tokio::test]
+async fn a_series_of_draw_commands_costs_one_unload_and_stopping_frees_the_gpu() {
+    let mut rig = shared(Kind::LlamaSwap, "").await;
+    rig.say("hi").await;
+    for _ in 0..4 {
+        rig.say("/draw a fox").await.link();
+    }
+    assert!(unloads(&rig) == 1 && rig.card.lock().unwrap().comfy);
+    rig.process().terminate();
+    assert!(rig.process().child.wait().unwrap().success() && !rig.card.lock().unwrap().comfy);
+}
+
+#[tokio::test]
+async fn what_a_killed_process_left_on_the_gpu_is_freed_by_the_next() {
+    let rig = shared(Kind::LlamaSwap, "").await;
+    rig.say("/draw a fox").await.link();
+    let rig = rig.run().await;
+    rig.say("hi").await.whole("stop");
+    assert_eq!(unloads(&rig), 0);
+}
+
+#[tokio::test]
+async fn the_picture_reaches_the_client_before_the_model_is_loaded_again() {
+    let rig = shared(Kind::LlamaSwap, "").await;
+    let _never = rig.comfy.hang_at("/free");
+    let mut response = rig.post(CHAT, &streamed(&[user("draw a fox")])).send().await.unwrap();
+    read_until(&mut response, "Open picture").await;
+    assert_eq!(rig.upstream.take().len(), 1);
+}
+
+#[tokio::test]
+async fn a_drawing_that_waited_too_long_fails_and_lets_the_held_requests_go() {
+    let rig = shared(Kind::LlamaSwap, "gpu.wait = '1s'").await;
+    let (end, long) = long_answer(&rig).await;
+    let drawing = rig.begin("/draw a fox");
+    rig.until_status(|status| status["gpu"]["drawings_waiting"] == 1).await;
+    rig.say("hi").await.whole("stop");
+    drawing.await.unwrap().failed("gpu.wait");
+    end.cancel();
+    long.await.unwrap().whole("stop");
+    assert_eq!(unloads(&rig), 0);
+}
+
+#[tokio::test]
+async fn a_cancelled_job_keeps_the_gpu_until_it_has_left_the_queue() {
+    let rig = shared(Kind::LlamaSwap, "").await;
+    let end = CancellationToken::new();
+    rig.comfy.next_job(Fate::Deaf(end.clone()));
+    let drawing = rig.begin("/draw a fox");
+    until("the job runs", || !rig.comfy.is_idle()).await;
+    drawing.abort();
+    let chat = rig.begin("hi");
+    until("it was interrupted in vain", || rig.comfy.world().interrupts.len() >= 3).await;
+    assert_eq!(rig.status().await["gpu"]["requests_waiting"], 1);
+    end.cancel();
+    chat.await.unwrap().whole("stop");
+    assert_eq!(unloads(&rig), 0);
+}
+
+#[tokio::test]
+async fn a_held_stream_is_kept_alive_and_a_late_error_is_a_line_and_an_event() {
+    let rig = shared(Kind::LlamaSwap, "").await;
+    let end = rig.comfy.slow_job();
+    let _drawing = rig.begin("/draw a fox");
+    until("the job runs", || !rig.comfy.is_idle()).await;
+    rig.upstream.script(|_| Reply::json(429, json!({"error": {"message": "slow down"}})));
+    let mut held = rig.post(CHAT, &streamed(&[user("hi")])).send().await.unwrap();
+    let start = read_until(&mut held, "Waiting for the GPU").await + &read_until(&mut held, ": keep-alive").await;
+    end.cancel();
+    let answer = Answer::parse(200, start + &held.text().await.unwrap()).await;
+    assert_eq!(
+        (answer.text.contains("slow down"), &*answer.errors, answer.dones),
+        (true, &[json!({"message": "slow down"})][..], 0)
+    );
+}
+
+#[tokio::test]
+async fn somebody_elses_job_is_awaited_and_left_alone() {
+    let rig = shared(Kind::LlamaSwap, "").await;
+    rig.say("/draw a fox").await.link();
+    let end = rig.comfy.slow_job();
+    rig.http
+        .post(format!("{}/prompt", rig.comfy.server.url))
+        .json(&json!({"prompt": {}, "prompt_id": "theirs"}))
+        .send()
+        .await
+        .unwrap();
+    let chat = rig.begin("hi");
+    rig.until_status(|status| status["gpu"]["changing_hands"] == true).await;
+    end.cancel();
+    chat.await.unwrap().whole("stop");
+    assert!(unloads(&rig) == 0 && rig.comfy.world().interrupts.is_empty());
+}
+
+#[tokio::test]
+async fn a_review_is_upstream_work() {
+    let rig = shared(Kind::LlamaSwap, "[review]\nenabled = true\nmax_tries = 2").await;
+    rig.upstream
+        .script(|request| if request.images().is_empty() { obliging(request) } else { says(request, "RETRY", &[]) });
+    rig.say("draw a fox").await.whole("stop").link();
+    assert_eq!(unloads(&rig), 2);
+}
+
+#[tokio::test]
+async fn a_comfyui_that_is_down_costs_no_unload() {
+    let rig = shared(Kind::LlamaSwap, "").await;
+    rig.comfy.kill();
+    rig.say("draw a fox").await.whole("stop").failed("cannot be reached");
+    assert_eq!(unloads(&rig), 0);
+}
+
+#[tokio::test]
+async fn a_comfyui_that_llama_swap_runs_is_started_by_its_root_and_never_unloaded() {
+    let rig = Rig::prepare("gpu.share = true");
+    rig.upstream.setup().kind = Kind::LlamaSwap;
+    rig.card.lock().unwrap().models.push("comfyui_auto".into());
+    rig.comfy.world().hosted = Some(false);
+    let mut command = rig.command(BINARY);
+    command.args(["--comfyui", &format!("{}/comfyui", rig.comfy.server.url)]);
+    let rig = rig.run_as(&mut command).await;
+    rig.say("draw a fox").await.whole("stop").link();
+    assert!(unloads(&rig) == 1 && rig.card.lock().unwrap().models.contains(&"comfyui_auto".into()));
+    assert_eq!(
+        rig.comfy.world().requests.iter().map(|(path, _)| &**path).find(|path| *path != "/running"),
+        Some("/comfyui/")
+    );
+}
+
+#[tokio::test]
+async fn the_draw_subcommand_takes_its_turn_through_the_running_proxy() {
+    let rig = shared(Kind::LlamaSwap, "").await;
+    let (end, long) = long_answer(&rig).await;
+    let mut command = rig.command(BINARY);
+    command.args(["draw", "a fox", "--listen", rig.url("").trim_start_matches("http://")]);
+    let drawn = tokio::task::spawn_blocking(move || outcome(&mut command));
+    rig.until_status(|status| status["gpu"]["drawings_waiting"] == 1).await;
+    end.cancel();
+    long.await.unwrap().whole("stop");
+    assert!(drawn.await.unwrap().0 && unloads(&rig) == 1 && rig.home.path().join("picture-1.png").exists());
+}

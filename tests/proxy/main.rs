@@ -1,0 +1,43 @@
+//! The real binary between a stand-in model server and a stand-in ComfyUI.
+#![allow(clippy::unwrap_used)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod access;
+mod answer;
+mod cli;
+mod comfy;
+mod commands;
+mod dialects;
+mod drawing;
+mod editing;
+mod faults;
+mod frontends;
+mod gpu;
+mod history;
+mod images_api;
+mod import;
+mod properties;
+mod refusals;
+mod review;
+mod rig;
+mod transparency;
+mod workflows;
+
+/// What nearly every test needs.
+mod prelude {
+    pub(crate) use serde_json::{Value, json};
+    pub(crate) use tokio_util::sync::CancellationToken;
+
+    pub(crate) use crate::{
+        answer::Answer,
+        rig::*,
+        support::{
+            comfy::{Fate, paint},
+            model::{event, obliging, says, stream},
+            until,
+            upstream::{Kind, Reply, Request, Step},
+        },
+    };
+}

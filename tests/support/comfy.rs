@@ -1,0 +1,436 @@
+//! A ComfyUI that paints gradients, with the real one's queue, cache, late history and slow `/free`.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use axum::{
+    Json, Router,
+    extract::{DefaultBodyLimit, Multipart, Path, Query, Request, State, WebSocketUpgrade},
+    http::{HeaderMap, StatusCode},
+    middleware::{self, Next},
+    response::{IntoResponse, Response},
+    routing::{get, post},
+};
+use bytes::Bytes;
+use img_parts::png::{Png, PngChunk};
+use serde_json::{Value, json};
+use tokio::{sync::mpsc, time::sleep};
+use tokio_util::sync::CancellationToken;
+
+use super::{SharedCard, server::Server};
+
+#[derive(Clone, Default)]
+pub enum Fate {
+    #[default]
+    Succeeds,
+    /// Runs until the token is cancelled or the job is interrupted.
+    Runs(CancellationToken),
+    /// The same, in a node that never checks for an interrupt.
+    Deaf(CancellationToken),
+    Raises(&'static str, &'static str),
+    Interrupted,
+    Batch(usize),
+    Gives(Bytes),
+    GivesNothing,
+}
+
+#[derive(Default)]
+pub struct World {
+    /// As `folder/name`.
+    pub models: Vec<String>,
+    pub architectures: HashMap<String, &'static str>,
+    pub fates: VecDeque<Fate>,
+    pub step_time: Duration,
+    pub no_socket: bool,
+    /// Whether it is running, when llama-swap is what runs it.
+    pub hosted: Option<bool>,
+    /// Requests whose path begins so wait for the token.
+    pub hangs: Option<(&'static str, CancellationToken)>,
+    /// For a soak, which would otherwise fill the memory.
+    pub forgets: bool,
+    pub graphs: Vec<Value>,
+    pub uploads: Vec<(String, Bytes)>,
+    pub interrupts: Vec<String>,
+    pub requests: Vec<(String, HeaderMap)>,
+    pub files: HashMap<String, Bytes>,
+    pub pending: VecDeque<(String, Value)>,
+    pub running: Option<String>,
+    pub finished_at: Option<std::time::Instant>,
+    history: HashMap<String, Value>,
+    sockets: HashMap<String, mpsc::UnboundedSender<String>>,
+    cache: Option<(Value, Value)>,
+    interrupt: CancellationToken,
+    frees: usize,
+    working: bool,
+    card: SharedCard,
+}
+
+#[derive(Clone)]
+struct Shared(Arc<Mutex<World>>);
+
+pub struct Comfy {
+    pub server: Server,
+    shared: Shared,
+}
+
+/// A gradient in colours that follow from `seed`.
+pub fn paint(width: u32, height: u32, seed: impl Hash) -> Bytes {
+    let mut hasher = DefaultHasher::new();
+    seed.hash(&mut hasher);
+    let [red, green, blue, ..] = hasher.finish().to_le_bytes();
+    let image = image::RgbImage::from_fn(width, height, |x, y| {
+        image::Rgb([red / 2 + (x * 127 / width) as u8, green / 2 + (y * 127 / height) as u8, blue])
+    });
+    let mut png = std::io::Cursor::new(Vec::new());
+    image.write_to(&mut png, image::ImageFormat::Png).unwrap();
+    png.into_inner().into()
+}
+
+pub fn with_text(png: Bytes, key: &str, text: &str) -> Bytes {
+    let mut png = Png::from_bytes(png).unwrap();
+    png.chunks_mut().insert(1, PngChunk::new(*b"tEXt", format!("{key}\0{text}").into()));
+    png.encoder().bytes()
+}
+
+impl Comfy {
+    pub fn start(card: SharedCard) -> Self {
+        let models = vec!["checkpoints/sd_xl_base_1.0.safetensors".into()];
+        let shared = Shared(Arc::new(Mutex::new(World { models, card, ..World::default() })));
+        type S = State<Shared>;
+        type Q = Query<HashMap<String, String>>;
+        let routes = Router::new()
+            .route("/", get(async || "ComfyUI"))
+            .route("/prompt", post(submit))
+            .route("/ws", get(socket))
+            .route("/upload/image", post(upload))
+            .route("/free", post(free))
+            .route("/object_info", get(async |s: S| Json(s.world().object_info())))
+            .route("/models/{folder}", get(async |s: S, Path(folder): Path<String>| Json(s.world().folder(&folder))))
+            .route("/system_stats", get(async |s: S| Json(s.world().stats())))
+            .route("/view", get(async |s: S, q: Q| s.world().view(&q["filename"])))
+            .route(
+                "/history/{id}",
+                get(async |s: S, Path(id): Path<String>| {
+                    Json(s.world().history.get(&id).map_or(json!({}), |entry| json!({id: entry})))
+                }),
+            )
+            .route(
+                "/view_metadata/checkpoints",
+                get(async |s: S, q: Q| {
+                    Json(json!({"modelspec.architecture": s.world().architectures.get(&q["filename"])}))
+                }),
+            )
+            .route(
+                "/queue",
+                get(async |s: S| Json(s.world().queue())).post(async |s: S, Json(body): Json<Value>| {
+                    s.world().pending.retain(|job| body["delete"][0] != job.0)
+                }),
+            )
+            .route("/interrupt", post(interrupt));
+        let router = Router::new().nest("/comfyui/", routes.clone()).merge(routes).layer(DefaultBodyLimit::disable());
+        let router = router.layer(middleware::from_fn_with_state(shared.clone(), gate)).with_state(shared.clone());
+        Self { server: Server::new(router), shared }
+    }
+
+    pub fn world(&self) -> MutexGuard<'_, World> {
+        self.shared.world()
+    }
+
+    pub fn next_job(&self, fate: Fate) {
+        self.world().fates.push_back(fate);
+    }
+
+    /// Has the next job run until the token is cancelled.
+    pub fn slow_job(&self) -> CancellationToken {
+        let end = CancellationToken::new();
+        self.next_job(Fate::Runs(end.clone()));
+        end
+    }
+
+    pub fn hang_at(&self, path: &'static str) -> CancellationToken {
+        let end = CancellationToken::new();
+        self.world().hangs = Some((path, end.clone()));
+        end
+    }
+
+    pub fn was_asked(&self, path: &str) -> bool {
+        self.world().requests.iter().any(|(asked, _)| asked.starts_with(path))
+    }
+
+    pub fn is_idle(&self) -> bool {
+        let world = self.world();
+        world.running.is_none() && world.pending.is_empty()
+    }
+
+    /// The value of the input `name` in the latest graph.
+    pub fn input(&self, name: &str) -> Value {
+        input(self.world().graphs.last().unwrap(), name)
+    }
+
+    /// Queue and history are lost, and the GPU is free.
+    pub fn kill(&self) {
+        self.server.kill();
+        let mut world = self.world();
+        (world.pending, world.running, world.history, world.sockets, world.cache, world.working) = Default::default();
+        world.card.lock().unwrap().comfy = false;
+    }
+}
+
+fn input(graph: &Value, name: &str) -> Value {
+    graph.as_object().unwrap().values().find_map(|node| node["inputs"].get(name)).cloned().unwrap_or_default()
+}
+
+impl Shared {
+    fn world(&self) -> MutexGuard<'_, World> {
+        self.0.lock().unwrap()
+    }
+
+    async fn work(self) {
+        loop {
+            let (id, request, fate, interrupt) = {
+                let mut world = self.world();
+                let Some((id, request)) = world.pending.pop_front() else { return world.working = false };
+                (world.running, world.interrupt, world.frees) = (Some(id.clone()), CancellationToken::new(), 0);
+                let mut card = world.card.lock().unwrap();
+                let clash = card.models.iter().any(|model| !(model.starts_with("cpu") || model == "comfyui_auto"));
+                card.violations.extend(clash.then_some("ComfyUI ran while a model had the GPU"));
+                card.comfy = true;
+                drop(card);
+                (id, request, world.fates.pop_front().unwrap_or_default(), world.interrupt.clone())
+            };
+            let tell = |kind: &str, mut data: Value| {
+                data["prompt_id"] = id.clone().into();
+                let socket = self.world().sockets.get(request["client_id"].as_str().unwrap_or_default()).cloned();
+                socket.map(|socket| socket.send(json!({"type": kind, "data": data}).to_string()));
+                json!([kind, data])
+            };
+            tell("execution_start", json!({}));
+            let step_time = self.world().step_time;
+            for step in 1..=20 {
+                tell("progress", json!({"value": step, "max": 20}));
+                if !step_time.is_zero() {
+                    interrupt.run_until_cancelled(sleep(step_time)).await;
+                }
+            }
+            match &fate {
+                Fate::Runs(end) => drop(interrupt.run_until_cancelled(end.cancelled()).await),
+                Fate::Deaf(end) => end.cancelled().await,
+                _ => {}
+            }
+            let (outputs, cached) = self.world().outputs(&request["prompt"], &fate);
+            let end = match fate {
+                _ if interrupt.is_cancelled() || matches!(fate, Fate::Interrupted) => {
+                    tell("execution_interrupted", json!({"node_id": "3"}))
+                }
+                Fate::Raises(kind, message) => tell(
+                    "execution_error",
+                    json!({"node_id": "3", "node_type": "KSampler", "exception_type": kind,
+                    "exception_message": message, "traceback": ["File nodes.py, line 1"], "current_inputs": {"x": "tensor([1.0])"}}),
+                ),
+                _ => tell("execution_success", json!({})),
+            };
+            // History is written after the last event but one.
+            sleep(Duration::from_millis(5)).await;
+            let is_done = end[0] == "execution_success";
+            let status = json!({"status_str": if is_done { "success" } else { "error" }, "completed": is_done, "messages": [["execution_cached", {"nodes": cached}], end]});
+            {
+                let mut world = self.world();
+                world.history.insert(id.clone(), json!({"outputs": outputs, "status": status}));
+                (world.running, world.finished_at) = (None, Some(std::time::Instant::now()));
+            }
+            tell("executing", json!({"node": null}));
+        }
+    }
+}
+
+impl World {
+    fn folder(&self, folder: &str) -> Vec<String> {
+        self.models.iter().filter_map(|path| Some(path.strip_prefix(folder)?.strip_prefix('/')?.to_owned())).collect()
+    }
+
+    fn object_info(&self) -> Value {
+        let mut info: Value = serde_json::from_str(include_str!("../fixtures/recorded/object_info.json")).unwrap();
+        for (class, input, folder) in [
+            ("CheckpointLoaderSimple", "ckpt_name", "checkpoints"),
+            ("UNETLoader", "unet_name", "diffusion_models"),
+            ("VAELoader", "vae_name", "vae"),
+            ("CLIPLoader", "clip_name", "text_encoders"),
+            ("DualCLIPLoader", "clip_name1", "text_encoders"),
+            ("DualCLIPLoader", "clip_name2", "text_encoders"),
+        ] {
+            info[class]["input"]["required"][input] = json!([self.folder(folder)]);
+        }
+        info
+    }
+
+    /// The nodes that lack a required input or name something that is not there.
+    fn node_errors(&self, graph: &Value) -> Value {
+        let info = self.object_info();
+        let faults = graph.as_object().unwrap().iter().filter_map(|(id, node)| {
+            let class = node["class_type"].as_str().unwrap();
+            let (name, _) = info[class]["input"]["required"].as_object()?.iter().find(|(name, spec)| {
+                let value = &node["inputs"][name];
+                value.is_null() || (*name != "image" && spec[0].as_array().is_some_and(|choices| !choices.contains(value)))
+            })?;
+            let error = json!({"type": "value_not_in_list", "message": "Value not in list", "details": format!("{name}: {}", node["inputs"][name])});
+            Some((id.clone(), json!({"errors": [error], "class_type": class})))
+        });
+        Value::Object(faults.collect())
+    }
+
+    fn outputs(&mut self, graph: &Value, fate: &Fate) -> (Value, Vec<String>) {
+        if let Some((_, outputs)) = self.cache.as_ref().filter(|(cached, _)| cached == graph) {
+            return (outputs.clone(), graph.as_object().unwrap().keys().cloned().collect());
+        }
+        let mut outputs = json!({});
+        for (id, node) in graph.as_object().unwrap() {
+            let kind = match node["class_type"].as_str().unwrap() {
+                _ if matches!(fate, Fate::GivesNothing) => continue,
+                "PreviewImage" => "temp",
+                class if class.contains("Save") => "output",
+                _ => continue,
+            };
+            let count = if let Fate::Batch(count) = fate { *count } else { 1 };
+            let [width, height] = ["width", "height"].map(|side| input(graph, side).as_u64().unwrap_or(64) as u32);
+            let files = (0..count).map(|_| {
+                let name = format!("{kind} #{}.png", uuid::Uuid::new_v4());
+                let picture = if let Fate::Gives(bytes) = fate {
+                    bytes.clone()
+                } else {
+                    with_text(paint(width, height, &name), "prompt", &graph.to_string())
+                };
+                self.files.insert(name.clone(), picture);
+                json!({"filename": name, "subfolder": "", "type": kind})
+            });
+            outputs[id] = json!({"images": files.collect::<Value>()});
+        }
+        self.cache = Some((graph.clone(), outputs.clone()));
+        (outputs, Vec::new())
+    }
+
+    fn view(&mut self, name: &str) -> Result<Bytes, StatusCode> {
+        if self.forgets { self.files.remove(name) } else { self.files.get(name).cloned() }.ok_or(StatusCode::NOT_FOUND)
+    }
+
+    fn queue(&self) -> Value {
+        let pending = self.pending.iter().enumerate().rev().map(|(place, (id, _))| json!([place + 1, id, {}, {}, []]));
+        json!({"queue_running": self.running.iter().map(|id| json!([0, id, {}, {}, []])).collect::<Value>(), "queue_pending": pending.collect::<Value>()})
+    }
+
+    /// As on 0.3.64: once `/free` is acted on, `vram_free` rises at once, and the memory returns later.
+    fn stats(&self) -> Value {
+        const GB: u64 = 1 << 30;
+        let held = if self.card.lock().unwrap().comfy { 10 * GB } else { 0 };
+        let unused = if self.frees >= 2 { held } else { 0 };
+        let device = json!({"type": "cuda", "vram_total": 24 * GB, "vram_free": 23 * GB - held + unused, "torch_vram_total": held, "torch_vram_free": unused});
+        json!({"system": {"comfyui_version": "stand-in"}, "devices": [device]})
+    }
+}
+
+async fn gate(State(shared): State<Shared>, request: Request, next: Next) -> Response {
+    let path = request.uri().path().to_owned();
+    let hang = {
+        let mut world = shared.world();
+        if !world.forgets {
+            world.requests.push((path.clone(), request.headers().clone()));
+        }
+        match (world.hosted, path.as_str()) {
+            (Some(up), "/running") => return Json(
+                json!({"running": if up { json!([{"model": "comfyui_auto", "state": "ready"}]) } else { json!([]) }}),
+            )
+            .into_response(),
+            (Some(false), "/comfyui/") => world.hosted = Some(true),
+            (Some(false), _) => return StatusCode::CONFLICT.into_response(),
+            _ => {}
+        }
+        world.hangs.clone().filter(|(prefix, _)| path.starts_with(prefix))
+    };
+    if let Some((_, end)) = hang {
+        end.cancelled().await;
+    }
+    next.run(request).await
+}
+
+async fn submit(State(shared): State<Shared>, Json(request): Json<Value>) -> Response {
+    let mut world = shared.world();
+    let errors = world.node_errors(&request["prompt"]);
+    // With one sound output the job is taken, and runs without the broken branch.
+    let only_a_saver = errors.as_object().unwrap().values().all(|error| error["class_type"] == "SaveImage");
+    if !only_a_saver {
+        return (
+            StatusCode::BAD_REQUEST,
+            Json(
+                json!({"error": {"message": "Prompt outputs failed validation", "details": ""}, "node_errors": errors}),
+            ),
+        )
+            .into_response();
+    }
+    let id = request["prompt_id"].as_str().unwrap().to_owned();
+    if !world.forgets {
+        world.graphs.push(request["prompt"].clone());
+    }
+    world.pending.push_back((id.clone(), request));
+    if !std::mem::replace(&mut world.working, true) {
+        tokio::spawn(shared.clone().work());
+    }
+    Json(json!({"prompt_id": id, "number": 0, "node_errors": errors})).into_response()
+}
+
+/// Like an old ComfyUI, it stops whoever is running.
+async fn interrupt(State(shared): State<Shared>, Json(body): Json<Value>) {
+    let mut world = shared.world();
+    world.interrupts.push(body["prompt_id"].as_str().unwrap_or("anyone").into());
+    world.interrupt.cancel();
+}
+
+/// The first `/free` after a job is missed.
+async fn free(State(shared): State<Shared>, Json(_): Json<Value>) {
+    let mut world = shared.world();
+    world.frees += 1;
+    if world.frees >= 2 && !world.working {
+        let shared = shared.clone();
+        tokio::spawn(async move {
+            sleep(Duration::from_millis(200)).await;
+            let world = shared.world();
+            world.card.lock().unwrap().comfy &= world.frees < 2;
+        });
+    }
+}
+
+async fn upload(State(shared): State<Shared>, mut form: Multipart) -> Json<Value> {
+    let (mut kind, mut bytes) = ("input".to_owned(), Bytes::new());
+    while let Some(field) = form.next_field().await.unwrap() {
+        if field.name() == Some("type") {
+            kind = field.text().await.unwrap()
+        } else {
+            bytes = field.bytes().await.unwrap()
+        }
+    }
+    let mut world = shared.world();
+    if !world.forgets {
+        world.uploads.push((kind.clone(), bytes));
+    }
+    Json(json!({"name": "renamed (1).png", "subfolder": "", "type": kind}))
+}
+
+async fn socket(
+    State(shared): State<Shared>,
+    Query(query): Query<HashMap<String, String>>,
+    upgrade: WebSocketUpgrade,
+) -> Response {
+    if shared.world().no_socket {
+        return StatusCode::NOT_FOUND.into_response();
+    }
+    let (sender, mut events) = mpsc::unbounded_channel();
+    shared.world().sockets.insert(query["clientId"].clone(), sender);
+    upgrade.on_upgrade(async move |mut socket| {
+        while let Some(event) = tokio::select! { event = events.recv() => event, _ = socket.recv() => None } {
+            let _ = socket.send(event.into()).await;
+        }
+        shared.world().sockets.remove(&query["clientId"]);
+    })
+}
