@@ -6,21 +6,17 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use serde_json::{Value, json};
 
+use super::running::Running;
 use crate::{
-    chat::{
-        command::parse_draw,
-        markup::{self, Mark},
-    },
+    chat::command::parse_draw,
     comfy,
-    config::{Config, Endpoint},
+    config::Config,
     draw::{Order, Progress},
-    files, net,
-    pictures::{self, Format, Picture, preview},
-    wording::user::WARNING,
+    files,
+    pictures::{Format, Picture, preview},
 };
 
 #[derive(clap::Args)]
@@ -65,7 +61,9 @@ pub(super) async fn run(config: Config, args: Args) -> anyhow::Result<ExitCode> 
         signal().await;
         Err(anyhow!("cancelled"))
     };
-    let (drawn, studio) = if let Some(proxy) = Proxy::find(&config).await {
+    // On a shared GPU only the serving process knows whose answers are running, so it must do the drawing.
+    let proxy = if config.gpu.share { Running::find(&config).await.ok() } else { None };
+    let (drawn, studio) = if let Some(proxy) = proxy {
         (tokio::select! { drawn = proxy.draw(&text) => drawn, cancelled = interrupted => cancelled }, None)
     } else {
         let studio = super::open(config).await?;
@@ -116,53 +114,4 @@ fn write(pictures: &[Picture], output: Option<&Path>) -> anyhow::Result<()> {
         println!("{}", path.display());
     }
     Ok(())
-}
-
-/// A drawthru that is serving. On a shared GPU it alone knows whose answers are running, so it must do the drawing.
-struct Proxy {
-    client: reqwest::Client,
-    url: Endpoint,
-}
-
-impl Proxy {
-    async fn find(config: &Config) -> Option<Self> {
-        let url: Endpoint = super::local_url(config.listen).parse().ok().filter(|_| config.gpu.share)?;
-        let key = url.authorization(config.api_keys.first()).map(|key| (hyper::header::AUTHORIZATION, key));
-        let client = net::client(&url).default_headers(key.into_iter().collect()).build().ok()?;
-        let health = client.get(format!("{url}/drawthru/health")).timeout(Duration::from_secs(5)).send().await.ok()?;
-        health.status().is_success().then_some(Self { client, url })
-    }
-
-    async fn draw(&self, text: &str) -> anyhow::Result<(String, Vec<Picture>)> {
-        let request = json!({"messages": [{"role": "user", "content": format!("/draw {text}")}]});
-        let reply: Value = self
-            .client
-            .post(format!("{}/drawthru/link/v1/chat/completions", self.url))
-            .json(&request)
-            .send()
-            .await?
-            .json()
-            .await?;
-        let answer = reply["choices"][0]["message"]["content"]
-            .as_str()
-            .or(reply["error"]["message"].as_str())
-            .unwrap_or_default();
-        let mut pictures = Vec::new();
-        for (range, mark) in markup::scan(answer) {
-            pictures.push(match mark {
-                Mark::Ours { id, .. } => Picture::new(
-                    self.client.get(format!("{}{}{id}", self.url, pictures::PATH)).send().await?.bytes().await?,
-                )?,
-                // The server could not store it.
-                Mark::Image { .. } => Picture::from_data_url(
-                    markup::cut(answer, range).rsplit('(').next().unwrap_or_default().trim_end_matches(')'),
-                )?,
-                Mark::Clip | Mark::Note => continue,
-            });
-        }
-        if pictures.is_empty() {
-            bail!("{}", answer.trim_start_matches("> ").trim_start_matches(WARNING).replace('\\', ""));
-        }
-        Ok((format!("drawn by the drawthru at {}", self.url), pictures))
-    }
 }

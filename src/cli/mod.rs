@@ -4,6 +4,7 @@ mod check;
 mod draw;
 mod import;
 mod init;
+mod running;
 mod serve;
 
 use std::{io::IsTerminal, process::ExitCode, sync::Arc};
@@ -38,6 +39,8 @@ enum Command {
     Draw(draw::Args),
     /// Make a workflow from an API export, a PNG that ComfyUI saved, or a SillyTavern workflow
     Import(import::Args),
+    /// Exit with 0 if drawthru is serving, for a container's health check
+    Health,
 }
 
 impl Cli {
@@ -53,6 +56,9 @@ impl Cli {
             Some(Command::Import(args)) => import::run(&Config::load(&self.flags)?, &args),
             Some(Command::Check) => runtime.block_on(check::run(Config::load(&self.flags)?)),
             Some(Command::Draw(args)) => runtime.block_on(draw::run(Config::load(&self.flags)?, args)),
+            Some(Command::Health) => {
+                runtime.block_on(running::Running::find(&Config::load(&self.flags)?)).map(|_| ExitCode::SUCCESS)
+            }
             None => runtime.block_on(serve::run(Config::load(&self.flags)?)),
         };
         runtime.shutdown_timeout(std::time::Duration::from_secs(2));

@@ -140,3 +140,19 @@ fn draw_writes_a_file_and_replaces_none_unasked() {
         assert!(!drawn && said.contains(why), "{said}");
     }
 }
+
+#[tokio::test]
+async fn health_says_whether_drawthru_is_serving() {
+    let rig = Rig::start("api_keys = ['k']").await;
+    assert!(rig.cli(&["health", "--listen", rig.url("").trim_start_matches("http://")]).0);
+    assert!(
+        !rig.cli(&[
+            "health",
+            "--listen",
+            rig.comfy.server.url.trim_start_matches("http://"),
+            "--comfyui",
+            "127.0.0.1:1"
+        ])
+        .0
+    );
+}
