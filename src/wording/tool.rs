@@ -3,13 +3,12 @@
 pub const DRAW_NAME: &str = "draw_picture";
 pub const EDIT_NAME: &str = "edit_picture";
 
-pub const DRAW: &str = "Draws a picture. Call it only when the user asks for a picture, image, drawing or photo. Never \
-    call it for questions, facts, advice, code or writing: answer those in text. Usually give only the prompt.";
+pub const DRAW: &str =
+    "Draws a picture when the user asks for one. Most messages need no picture: answer them directly in plain text.";
 pub const REDRAW: &str = "It cannot alter a picture: for a change, call it again with the whole new description.";
 pub const PROMPT: &str = "What the picture shows, in English: subject, setting, style.";
 
-pub const EDIT: &str = "Changes a picture that was drawn or attached in this conversation, and shows the result. Call \
-    it when the user asks to change that picture. It works even if you cannot see the picture.";
+pub const EDIT: &str = "Changes a picture in this conversation when the user asks for that, even if you cannot see it.";
 pub const EDIT_INSTRUCTION: &str = "The change to make, as an instruction in English, such as \"give the frog a hat\".";
 pub const EDIT_DESCRIPTION: &str = "The whole picture as it should look after the change, in English.";
 pub const PICTURE: &str = "Leave out for the latest picture. For an earlier one, give the name from its result, or \

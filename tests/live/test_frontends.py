@@ -1,0 +1,144 @@
+"""Real frontends in Chromium: a picture, a reload, a follow-up, and Stop.
+
+The pictures are asked for with `!draw`, since a model on a CPU takes too long over Open WebUI's 25 KB of tools. The
+follow-up does go to the model, which is sent the replayed call.
+"""
+
+import json
+
+import pytest
+from harness import fetch, need, proxy, small_workflows, until
+from playwright.sync_api import expect
+
+SLOW = "!draw an owl --size 256x256 --steps 150"
+expect.set_options(timeout=300_000)
+
+
+@pytest.fixture
+def drawthru():
+    with proxy(need("LIVE_UPSTREAM"), workflows=small_workflows()) as running:
+        yield running
+
+
+def shows(page, selector, count=1):
+    loaded = (
+        "([selector, count]) => [...document.querySelectorAll(selector)].filter(i => i.naturalWidth).length >= count"
+    )
+    page.wait_for_function(loaded, arg=[selector, count], timeout=300_000)
+
+
+def stop_cancels_the_job(drawthru, stop):
+    def running():
+        return json.loads(fetch(f"{need('LIVE_COMFYUI')}/queue"))["queue_running"]
+
+    job = until(running, 300)[0][1]
+    stop()
+    until(lambda: not running())
+    assert "execution_interrupted" in fetch(f"{need('LIVE_COMFYUI')}/history/{job}").decode()
+    until(lambda: drawthru.metric('drawings_total{outcome="cancelled"}') == 1)
+
+
+def test_the_status_page(page, drawthru):
+    page.goto(f"{drawthru.url}/drawthru/")
+    expect(page.locator("#base")).to_have_text(f"{drawthru.url}/v1")
+    expect(page.locator("#workflows")).to_contain_text("small-edit")
+    expect(page.locator("#check tr.ok")).to_have_count(5)
+
+
+def test_llama_cpps_web_ui(page, drawthru):
+    def say(text):
+        page.locator("textarea").fill(text)
+        page.locator("button[type=submit]").click()
+
+    page.goto(drawthru.url)
+    say("Draw a fox.")
+    shows(page, "img[src*='/drawthru/pictures/']")
+    expect(page.locator("button[type=submit]")).to_be_visible()
+    page.reload()
+    shows(page, "img[src*='/drawthru/pictures/']")
+    say("Now draw an owl.")
+    shows(page, "img[src*='/drawthru/pictures/']", 2)
+    say(SLOW)
+    stop_cancels_the_job(drawthru, page.get_by_role("button", name="Stop").click)
+
+
+def test_sillytavern(page, drawthru):
+    def say(text):
+        expect(page.locator("#send_but")).to_be_visible()
+        page.locator("#send_textarea").fill(text)
+        page.locator("#send_but").click()
+
+    def open_character():
+        page.locator("#rightNavDrawerIcon").click()
+        page.locator(".character_select").first.click()
+        page.locator("#rightNavDrawerIcon").click()
+
+    def connect():
+        page.locator("#API-status-top").click()
+        page.locator("#main_api").select_option("openai")
+        page.locator("#chat_completion_source").select_option("custom")
+        page.locator("#custom_api_url_text").fill(f"{drawthru.url}/v1")
+        page.locator("#api_button_openai").click()
+        page.locator("#API-status-top").click()
+
+    page.goto(need("LIVE_SILLYTAVERN"))
+    page.locator("dialog[open] .popup-button-ok:visible, #chat .mes").first.wait_for()
+    for welcome in page.locator("dialog[open] .popup-button-ok:visible").all():
+        welcome.click()
+    page.locator("#user-settings-button .drawer-icon").click()
+    page.locator("#forbid_external_media").uncheck()
+    connect()
+    open_character()
+    ours = f"#chat img[src^='{drawthru.url}']"
+    say("!draw a fox")
+    shows(page, ours)
+    expect(page.locator("#send_but")).to_be_visible()
+    page.wait_for_timeout(3000)  # It saves the chat and the settings after a pause.
+    page.reload()
+    connect()
+    open_character()
+    shows(page, ours)
+    say("!image an owl")
+    shows(page, ours, 2)
+    say(SLOW)
+    stop_cancels_the_job(drawthru, page.locator("#mes_stop").click)
+
+
+def test_open_webui(page, drawthru):
+    def say(text):
+        page.locator("#chat-input").fill(text)
+        page.locator("#send-message-button").click()
+
+    def api(path, body=None):
+        return json.loads(fetch(f"{need('LIVE_OPEN_WEBUI')}{path}", body, token))
+
+    token = None
+    token = api("/api/v1/auths/signin", {"email": "", "password": ""})["token"]
+    base = f"{drawthru.url}/v1"
+    connection = {"OPENAI_API_BASE_URLS": [base], "OPENAI_API_KEYS": ["any"], "OPENAI_API_CONFIGS": {}}
+    api("/openai/config/update", connection | {"ENABLE_OPENAI_API": True})
+    images = {"IMAGE_GENERATION_ENGINE": "openai", "IMAGES_OPENAI_API_BASE_URL": base, "IMAGES_OPENAI_API_KEY": "any"}
+    images |= {"ENABLE_IMAGE_GENERATION": True, "IMAGE_SIZE": "64x64", "ENABLE_IMAGE_PROMPT_GENERATION": False}
+    api("/api/v1/images/config/update", api("/api/v1/images/config") | images)
+    api("/api/v1/users/user/settings/update", {"ui": {"showChangelog": False}})
+    api("/api/models?refresh=true")
+
+    page.goto(need("LIVE_OPEN_WEBUI"))
+    ours = "img[src*='/api/v1/files/']"
+    say("!draw a fox")
+    shows(page, ours)
+    # The chat, its title, its tags and its follow-ups, of which only the first draws.
+    until(lambda: drawthru.metric("chat_requests_total") >= 4, 600)
+    page.reload()
+    shows(page, ours)
+    say("!image an owl")
+    shows(page, ours, 2)
+    page.get_by_label("Regenerate").last.wait_for(timeout=300_000)
+    say(SLOW)
+    stop_cancels_the_job(drawthru, page.get_by_label("Stop").last.click)
+    assert drawthru.metric('drawings_total{outcome="done"}') == 2
+
+    page.goto(need("LIVE_OPEN_WEBUI") + "/playground/images")
+    page.locator("textarea").fill("a heron")
+    page.get_by_role("button", name="Run").click()
+    shows(page, ours)
