@@ -26,24 +26,22 @@ pub(super) struct Verdict {
 }
 
 impl Verdict {
-    fn read(answer: &str) -> Option<Self> {
+    fn read(answer: &str) -> Self {
         let thought = ["</think>", "</thinking>", "[/THINK]"]
             .iter()
             .fold(answer, |text, end| text.rsplit(end).next().unwrap_or(text));
         let is_mark = |c: char| !c.is_alphanumeric();
         let text = thought.trim_start_matches(is_mark);
         let (word, reason) = text.split_once(is_mark).unwrap_or((text, ""));
-        let keep = match word.to_uppercase().as_str() {
-            "KEEP" => true,
-            "RETRY" => false,
-            _ => return None,
-        };
-        Some(Self { keep, reason: reason.trim_matches(is_mark).to_owned() })
+        match word.to_uppercase().as_str() {
+            word @ ("KEEP" | "RETRY") => Self { keep: word == "KEEP", reason: reason.trim_matches(is_mark).to_owned() },
+            _ => Self { keep: true, reason: say::NO_VERDICT.into() },
+        }
     }
 }
 
 impl Studio {
-    /// None when there was no verdict.
+    /// None when the model did not answer.
     pub(super) async fn review(
         &self,
         model: &str,
@@ -72,7 +70,7 @@ impl Studio {
                 self.upstream.learn(model, |abilities| abilities.blind = true);
             }
         }
-        Verdict::read(reply["choices"][0]["message"]["content"].as_str()?)
+        reply["choices"][0]["message"]["content"].as_str().map(Verdict::read)
     }
 }
 
@@ -82,7 +80,7 @@ mod tests {
 
     #[test]
     fn only_an_answer_that_begins_with_retry_retries() {
-        let keeps = |answer| Verdict::read(answer).is_none_or(|verdict| verdict.keep);
+        let keeps = |answer| Verdict::read(answer).keep;
         for answer in
             ["KEEP", "", "I would not RETRY", "Retrying is needless", "<think>RETRY? no", "<think>RETRY</think>keep it"]
         {
@@ -91,6 +89,6 @@ mod tests {
         for answer in ["RETRY", "**Retry**: no fox", "<think>KEEP? no</think>\n\n# RETRY\nno fox", "`RETRY`"] {
             assert!(!keeps(answer), "{answer}");
         }
-        assert_eq!(Verdict::read("**RETRY** - no fox.").unwrap().reason, "no fox");
+        assert_eq!(Verdict::read("**RETRY** - no fox.").reason, "no fox");
     }
 }

@@ -78,6 +78,8 @@ pub fn verdict(attempt: usize, keep: bool, reason: &str) -> String {
     format!("try {attempt} was {}{reason}", if keep { "kept" } else { "rejected" })
 }
 
+pub const NO_VERDICT: &str = "the reviewer gave no clear verdict";
+
 pub fn last_try_kept(attempt: usize) -> String {
     format!("try {attempt}, the last allowed, was kept unchecked")
 }

@@ -11,7 +11,7 @@ from harness import fetch, need, proxy, small_workflows, until
 from playwright.sync_api import expect
 
 SLOW = "!draw an owl --size 256x256 --steps 150"
-expect.set_options(timeout=300_000)
+expect.set_options(timeout=120_000)
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def shows(page, selector, count=1):
     loaded = (
         "([selector, count]) => [...document.querySelectorAll(selector)].filter(i => i.naturalWidth).length >= count"
     )
-    page.wait_for_function(loaded, arg=[selector, count], timeout=300_000)
+    page.wait_for_function(loaded, arg=[selector, count], timeout=120_000)
 
 
 def stop_cancels_the_job(drawthru, stop):
@@ -59,7 +59,7 @@ def test_llama_cpps_web_ui(page, drawthru):
     say("Now draw an owl.")
     shows(page, "img[src*='/drawthru/pictures/']", 2)
     say(SLOW)
-    stop_cancels_the_job(drawthru, page.get_by_role("button", name="Stop").click)
+    stop_cancels_the_job(drawthru, page.get_by_role("button", name="Stop", exact=True).click)
 
 
 def test_sillytavern(page, drawthru):
@@ -133,7 +133,7 @@ def test_open_webui(page, drawthru):
     shows(page, ours)
     say("!image an owl")
     shows(page, ours, 2)
-    page.get_by_label("Regenerate").last.wait_for(timeout=300_000)
+    page.get_by_label("Regenerate").last.wait_for(timeout=120_000)
     say(SLOW)
     stop_cancels_the_job(drawthru, page.get_by_label("Stop").last.click)
     assert drawthru.metric('drawings_total{outcome="done"}') == 2

@@ -68,7 +68,7 @@ def test_a_vision_model_receives_the_picture_that_was_drawn():
 
 
 def test_a_vision_model_serves_as_the_reviewer():
-    settings = "[review]\nenabled = true\nmodel = 'any'\nmax_tries = 2\nprompt = 'Answer with one word, RETRY or KEEP.'"
+    settings = "[review]\nenabled = true\nmodel = 'any'\nmax_tries = 2"
     with proxy(need("LIVE_VISION"), settings, small_workflows()) as drawthru:
         link = drawthru.client.images.generate(prompt="a fox", response_format="url").data[0].url
         print(result := drawthru.record(link)["call"]["result"])

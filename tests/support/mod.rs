@@ -26,11 +26,11 @@ pub type SharedCard = Arc<Mutex<Card>>;
 
 /// Waits for something that must come about.
 pub async fn until(what: &str, mut condition: impl FnMut() -> bool) {
-    for _ in 0..6000 {
+    for _ in 0..20_000 {
         if condition() {
             return;
         }
-        tokio::time::sleep(Duration::from_millis(10)).await;
+        tokio::time::sleep(Duration::from_millis(2)).await;
     }
     panic!("waited in vain until {what}");
 }
