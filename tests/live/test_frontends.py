@@ -1,7 +1,7 @@
 """Real frontends in Chromium: a picture, a reload, a follow-up, and Stop.
 
-The pictures are asked for with `!draw`, since a model on a CPU takes too long over Open WebUI's 25 KB of tools. The
-follow-up does go to the model, which is sent the replayed call.
+Open WebUI and SillyTavern ask with `!draw` and then `!image`, which work with any model: on a CPU only a tiny one gets
+through Open WebUI's 25 KB of tools in time.
 """
 
 import json
@@ -104,10 +104,8 @@ def test_sillytavern(page, drawthru):
     stop_cancels_the_job(drawthru, page.locator("#mes_stop").click)
 
 
-def test_open_webui(page, drawthru):
-    def say(text):
-        page.locator("#chat-input").fill(text)
-        page.locator("#send-message-button").click()
+def open_webui(page, drawthru, **params):
+    """Points it at drawthru for chat and for images, and opens it."""
 
     def api(path, body=None):
         return json.loads(fetch(f"{need('LIVE_OPEN_WEBUI')}{path}", body, token))
@@ -120,10 +118,20 @@ def test_open_webui(page, drawthru):
     images = {"IMAGE_GENERATION_ENGINE": "openai", "IMAGES_OPENAI_API_BASE_URL": base, "IMAGES_OPENAI_API_KEY": "any"}
     images |= {"ENABLE_IMAGE_GENERATION": True, "IMAGE_SIZE": "64x64", "ENABLE_IMAGE_PROMPT_GENERATION": False}
     api("/api/v1/images/config/update", api("/api/v1/images/config") | images)
-    api("/api/v1/users/user/settings/update", {"ui": {"showChangelog": False}})
+    api("/api/v1/users/user/settings/update", {"ui": {"showChangelog": False, "params": params}})
     api("/api/models?refresh=true")
 
     page.goto(need("LIVE_OPEN_WEBUI"))
+
+    def say(text):
+        page.locator("#chat-input").fill(text)
+        page.locator("#send-message-button").click()
+
+    return say
+
+
+def test_open_webui(page, drawthru):
+    say = open_webui(page, drawthru)
     ours = "img[src*='/api/v1/files/']"
     say("!draw a fox")
     shows(page, ours)
@@ -138,7 +146,12 @@ def test_open_webui(page, drawthru):
     stop_cancels_the_job(drawthru, page.get_by_label("Stop").last.click)
     assert drawthru.metric('drawings_total{outcome="done"}') == 2
 
-    page.goto(need("LIVE_OPEN_WEBUI") + "/playground/images")
-    page.locator("textarea").fill("a heron")
-    page.get_by_role("button", name="Run").click()
-    shows(page, ours)
+
+def test_open_webuis_own_image_button(page, drawthru):
+    # With native function calling, the button only offers the model one more tool.
+    say = open_webui(page, drawthru, function_calling="legacy")
+    page.locator("#integration-menu-button").click()
+    page.get_by_role("button", name="Image").last.click()
+    page.keyboard.press("Escape")
+    say("a heron")
+    shows(page, "img[src*='/api/v1/files/']")
