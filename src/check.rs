@@ -121,12 +121,12 @@ fn workflows(studio: &Studio) -> Vec<Finding> {
         }
         findings.extend(notes.into_iter().map(|note| finding(&format!("workflow {}", workflow.name), note)));
     }
-    if shelf.built_in && shelf.installed.is_some() && shelf.workflows.is_empty() {
-        let folder = studio.config.draw.workflows.display();
-        let text = format!(
-            "there is none in {folder}, and ComfyUI has no model for a built-in one. Add a checkpoint to ComfyUI, or run \"drawthru import\""
-        );
-        findings.push(finding("workflow", (Level::Fault, text)));
+    let folder = studio.config.draw.workflows.display();
+    if shelf.built_in && shelf.installed.is_some() {
+        findings.push(finding("workflows", match shelf.workflows.is_empty() {
+            false => (Level::Ok, format!("there is none in {folder}, so the built-in ones are offered")),
+            true => (Level::Fault, format!("there is none in {folder}, and ComfyUI has no model for a built-in one. Add a checkpoint to ComfyUI, or run \"drawthru import\"")),
+        }));
     }
     if let Some(name) =
         studio.config.draw.default.as_ref().filter(|name| shelf.named(name).is_none() && !shelf.workflows.is_empty())

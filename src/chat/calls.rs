@@ -41,7 +41,7 @@ enum Step {
 fn prompt_key(prompt: &str) -> String {
     prompt
         .to_lowercase()
-        .split(|c: char| !c.is_alphanumeric())
+        .split(|c: char| c.is_whitespace() || c.is_ascii_punctuation())
         .filter(|word| !word.is_empty())
         .collect::<Vec<_>>()
         .join(" ")

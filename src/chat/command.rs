@@ -48,13 +48,17 @@ pub fn parse_size(size: &str) -> Option<(u32, u32)> {
     Some((width.trim().parse().ok()?, height.trim().parse().ok()?)).filter(|(width, height)| *width > 0 && *height > 0)
 }
 
+pub fn options() -> impl Iterator<Item = &'static str> {
+    let params = Param::ALL.into_iter().filter(|param| !matches!(param, Param::Prompt | Param::Image));
+    ["workflow", "size"].into_iter().chain(params.map(Param::name))
+}
+
 /// The name of the option that `text` begins with, and what follows it. Phones turn `--` into a dash.
 fn option(text: &str) -> Option<(String, &str)> {
     let rest = text.strip_prefix("--").or_else(|| text.strip_prefix(['—', '–']))?;
     let (name, rest) = rest.split_at(rest.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(rest.len()));
     let name = name.to_lowercase();
-    let known = ["size", "workflow"].contains(&&*name)
-        || Param::named(&name).is_some_and(|param| !matches!(param, Param::Prompt | Param::Image));
+    let known = options().any(|known| known == name);
     (known && (rest.is_empty() || rest.starts_with(|c: char| c == '=' || c.is_whitespace())))
         .then(|| (name, rest.trim_start_matches('=').trim_start()))
 }

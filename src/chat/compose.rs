@@ -37,7 +37,7 @@ impl<'a> Conversation<'a> {
         Self { request, history, records: HashMap::new(), tools: Vec::new(), shown: None, exchanges: Vec::new() }
     }
 
-    /// The message of each image that is left out, in order.
+    /// The places in the history's images of those that are left out.
     pub fn lost_images(&self, sent: Images) -> Vec<usize> {
         let images = &self.history.images;
         let lost = images.iter().enumerate().filter(|(place, (_, from_user))| match sent {
@@ -46,7 +46,7 @@ impl<'a> Conversation<'a> {
             Images::Newest => place + 1 < images.len(),
             Images::None => true,
         });
-        lost.map(|(_, (index, _))| *index).collect()
+        lost.map(|(place, _)| place).collect()
     }
 
     pub fn compose(&self, plan: Plan) -> Vec<Bytes> {
@@ -64,7 +64,7 @@ impl<'a> Conversation<'a> {
             splices.replace(&messages[index], replayer.rewrite(&messages[index], turn));
         }
 
-        let lost = self.lost_images(plan.images);
+        let lost: Vec<usize> = self.lost_images(plan.images).into_iter().map(|place| history.images[place].0).collect();
         let shown = self.shown.as_ref().filter(|_| plan.shown);
         let mut changed: Vec<usize> =
             history.reworded.iter().chain(&lost).chain(shown.map(|(index, _)| index)).copied().collect();

@@ -12,7 +12,10 @@ use crate::{
         message, reasoning,
     },
     pictures::Id,
-    wording::{model as say, user::PROGRESS},
+    wording::{
+        model as say,
+        user::{NEWEST_KEPT, PROGRESS},
+    },
 };
 
 pub enum Piece {
@@ -48,8 +51,8 @@ pub struct History<'a> {
     pub pictures: Vec<(usize, Source<'a>)>,
     /// One entry for each image part outside assistant turns, and whether it is in a user turn.
     pub images: Vec<(usize, bool)>,
-    /// The last answer in which the user was told of lost images.
-    pub told: Option<usize>,
+    /// How many of those the user has been told about in a 📎 line.
+    pub told: usize,
 }
 
 impl<'a> History<'a> {
@@ -108,7 +111,9 @@ impl<'a> History<'a> {
                 Mark::Ours { id, alt, .. } => (Piece::Ours { id, alt: alt.into() }, Source::Drawn(id)),
                 Mark::Image { alt } => (Piece::Image { alt: alt.into() }, Source::Other),
                 Mark::Clip | Mark::Note => {
-                    self.told = if mark == Mark::Clip { Some(index) } else { self.told };
+                    if mark == Mark::Clip {
+                        self.told = self.images.len().saturating_sub(cut(text, range).contains(NEWEST_KEPT).into());
+                    }
                     // The blank line after a note is ours too.
                     at += usize::from(cut(text, at..text.len()).starts_with('\n'));
                     continue;

@@ -72,49 +72,55 @@ impl Ladder {
     /// What to try after `refused` failed, if anything.
     pub fn next(&mut self, refused: Plan, cause: Cause) -> Option<Plan> {
         self.tried.push(refused);
-        self.blind |= cause == Cause::Image(ImageFault::Blind);
-        self.no_tools |= cause == Cause::NoTools;
-        let from = if cause == Cause::Unknown { self.reasoned } else { refused };
+        let mut rungs = self.rungs(refused, cause);
+        // What the words point at is not in the request, so they were misread.
+        let is_guess =
+            cause == Cause::Unknown || (rungs.is_empty() && !matches!(cause, Cause::Final | Cause::ContextFull));
+        if is_guess {
+            rungs = self.rungs(self.reasoned, Cause::Unknown);
+        }
+        // The last attempt leaves out all that could help.
+        let next = *match MAX_ATTEMPTS - self.tried.len() {
+            0 => None,
+            1 => rungs.last(),
+            _ => rungs.first(),
+        }?;
+        if !is_guess {
+            self.reasoned = next;
+            self.blind |= cause == Cause::Image(ImageFault::Blind);
+            self.no_tools |= cause == Cause::NoTools;
+        }
+        Some(next)
+    }
+
+    /// The plans not yet tried that could get past `cause`, the most sparing first.
+    fn rungs(&self, from: Plan, cause: Cause) -> Vec<Plan> {
         let images = |images, fault| from.with_images(images, fault, self.removable);
-        let no_images = images(Images::None, ImageFault::NotAccepted);
-        let rungs = match cause {
+        let (unshown, no_images) = (Plan { shown: false, ..from }, images(Images::None, ImageFault::NotAccepted));
+        let mut rungs = match cause {
             Cause::Final => vec![],
-            Cause::ContextFull => vec![Plan { shown: false, ..from }, from.without_ours()],
-            Cause::Image(fault @ (ImageFault::Blind | ImageFault::NotAccepted)) => vec![images(Images::None, fault)],
+            Cause::ContextFull => vec![unshown, from.without_ours()],
+            Cause::Image(fault @ ImageFault::Blind) => vec![images(Images::None, fault)],
+            Cause::Image(ImageFault::NotAccepted) => vec![unshown, no_images],
             Cause::Image(fault @ ImageFault::WrongRole) => {
                 vec![images(Images::UserTurns, fault), images(Images::None, fault)]
             }
-            Cause::Image(fault) => {
-                let sparing =
-                    [Plan { shown: false, ..from }, images(Images::Newest, fault), images(Images::None, fault)];
-                // With no image left, it is the sheer size.
-                sparing
-                    .into_iter()
-                    .chain((fault == ImageFault::TooLarge && self.removable.all == 0).then(|| from.without_ours()))
-                    .collect()
-            }
+            Cause::Image(fault) => vec![unshown, images(Images::Newest, fault), images(Images::None, fault)],
             Cause::NoTools => vec![from.without_tools()],
             Cause::ToolChoice => vec![Plan { forced: false, ..from }, from.without_tools()],
             Cause::History | Cause::Tool => vec![Plan { replay: false, forced: false, ..from }, from.without_tools()],
-            Cause::Unknown if self.removable.all > 0 && from.images != Images::None => {
-                vec![no_images, from.without_ours(), no_images.without_tools()]
+            Cause::Unknown if no_images == unshown => {
+                vec![
+                    Plan { forced: false, ..unshown },
+                    Plan { replay: false, forced: false, ..unshown },
+                    from.without_ours(),
+                ]
             }
-            Cause::Unknown => vec![
-                Plan { shown: false, forced: false, ..from },
-                Plan { replay: false, forced: false, shown: false, ..from },
-                from.without_ours(),
-            ],
+            // Our picture must not cost the user theirs.
+            Cause::Unknown if from.shown => vec![from.without_ours(), no_images, no_images.without_tools()],
+            Cause::Unknown => vec![no_images, from.without_ours(), no_images.without_tools()],
         };
-        let mut untried = rungs.into_iter().filter(|plan| !self.tried.contains(plan));
-        // The last attempt leaves out all that could help.
-        let next = match MAX_ATTEMPTS - self.tried.len() {
-            0 => None,
-            1 => untried.next_back(),
-            _ => untried.next(),
-        }?;
-        if cause != Cause::Unknown {
-            self.reasoned = next;
-        }
-        Some(next)
+        rungs.retain(|plan| !self.tried.contains(plan));
+        rungs
     }
 }

@@ -47,46 +47,49 @@ pub fn cut(text: &str, range: Range<usize>) -> &str {
     text.get(range).unwrap_or_default()
 }
 
-/// Follows fenced code blocks, line by line.
+/// Follows code blocks, line by line.
 #[derive(Default)]
-struct Fence<'a> {
+struct Code<'a> {
     /// The opening line up to the end of its fence, and the fence alone.
     open: Option<(&'a str, &'a str)>,
+    in_paragraph: bool,
+    has_list: bool,
 }
 
-impl<'a> Fence<'a> {
+impl<'a> Code<'a> {
     /// Whether the line is code.
     fn take(&mut self, line: &'a str) -> bool {
-        let start = line.trim_start_matches([' ', '\t', '>']);
-        let start = if self.open.is_none() {
-            start.trim_start_matches(|c: char| c.is_ascii_digit() || "-*+.) ".contains(c))
-        } else {
-            start
+        let bare = line.trim_start_matches([' ', '\t', '>']);
+        let split = |start: &'a str| {
+            let rest = start.trim_start_matches(if start.starts_with('~') { '~' } else { '`' });
+            start.split_at(start.len() - rest.len())
         };
-        let rest = start.trim_start_matches(if start.starts_with('~') { '~' } else { '`' });
-        let fence = cut(start, 0..start.len() - rest.len());
-        match self.open {
-            Some((_, open)) => {
-                if fence.starts_with(open) && rest.trim().is_empty() {
-                    self.open = None;
-                }
-                true
-            }
-            None if fence.len() >= 3 && !(fence.starts_with('`') && rest.contains('`')) => {
-                self.open = Some((cut(line, 0..line.len() - rest.len()), fence));
-                true
-            }
-            None => false,
+        if let Some((_, open)) = self.open {
+            let (fence, rest) = split(bare);
+            self.open.take_if(|_| fence.starts_with(open) && rest.trim().is_empty());
+            return true;
         }
+        // After a list, such an indent may be a paragraph of an item.
+        if !(self.in_paragraph || self.has_list) && (line.starts_with("    ") || line.starts_with('\t')) {
+            return true;
+        }
+        let marker = bare.trim_start_matches(|c: char| c.is_ascii_digit());
+        let item = ["- ", "* ", "+ ", ". ", ") "].iter().find_map(|start| marker.strip_prefix(start));
+        self.has_list |= item.is_some();
+        let (fence, rest) = split(item.map_or(bare, |item| item.trim_start_matches(' ')));
+        let opens = fence.len() >= 3 && !(fence.starts_with('`') && rest.contains('`'));
+        self.open = opens.then(|| (cut(line, 0..line.len() - rest.len()), fence));
+        self.in_paragraph = !(opens || bare.trim_start().is_empty());
+        opens
     }
 }
 
 /// What must follow `text` for a block of ours to stand by itself: the end of an open code block, and a blank line.
 pub fn gap_after(text: &str) -> String {
-    let mut fence = Fence::default();
-    text.lines().for_each(|line| _ = fence.take(line));
+    let mut code = Code::default();
+    text.split_inclusive('\n').for_each(|line| _ = code.take(line));
     let newlines = text.len() - text.trim_end_matches('\n').len();
-    match fence.open {
+    match code.open {
         Some((opening, _)) => {
             let closing = opening.replace(|c: char| !"`~> \t".contains(c), " ");
             format!("{}{closing}\n\n", if newlines == 0 { "\n" } else { "" })
@@ -98,14 +101,19 @@ pub fn gap_after(text: &str) -> String {
 
 /// The marks in order. An image and the link that we put under it count as one.
 pub fn scan(text: &str) -> Marks<'_> {
-    let (mut marks, mut fence, mut start) = (Marks::new(), Fence::default(), 0);
+    let (mut marks, mut code, mut start) = (Marks::new(), Code::default(), 0);
     for line in text.split_inclusive('\n') {
         let range = start..start + line.len();
         start = range.end;
+        if code.take(line) {
+            continue;
+        }
         let bare = line.trim_start_matches(['>', ' ']);
-        if bare.starts_with(PROGRESS) {
+        // Some frontends send reasoning back inside the text.
+        if let Some(thought) = line.strip_prefix("<think>").filter(|thought| thought.starts_with(PROGRESS)) {
+            marks.push((range.end - thought.len()..range.end, Mark::Note));
+        } else if bare.starts_with(PROGRESS) {
             marks.push((range, Mark::Note));
-        } else if fence.take(line) {
         } else if bare.starts_with(CLIP) || bare.starts_with(WARNING) {
             marks.push((range, if bare.starts_with(CLIP) { Mark::Clip } else { Mark::Note }));
         } else if may_have_marks(line) {
@@ -306,6 +314,12 @@ mod tests {
         let code =
             format!("`![a]({URL})` ``a ` ![b](c)``\n1. ```md\n   ![a]({URL})\n   ```\n~~~~\n```\n![a](b)\n~~~~\n");
         assert_eq!(marked(&format!("{code}` ![a](b)")), format!("{code}` <I>"));
+    }
+
+    #[test]
+    fn an_indent_is_code_except_in_a_list_and_progress_goes_except_in_code() {
+        assert_eq!(marked("a\n\n    ![a](b)\n\n- x\n\n    ![a](b)"), "a\n\n    ![a](b)\n\n- x\n\n    <I>");
+        assert_eq!(marked("<think>[drawthru] a\n[drawthru] b\n```\n[drawthru] c"), "<think><N><N>```\n[drawthru] c");
     }
 
     #[test]

@@ -48,6 +48,14 @@ pub struct Round {
     pub finish: Option<String>,
 }
 
+/// Whether the text is a call that the server failed to parse.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Leak {
+    Possible,
+    Suspected,
+    No,
+}
+
 pub struct Relay<'t> {
     mode: Mode,
     names: &'t [&'t str],
@@ -61,7 +69,7 @@ pub struct Relay<'t> {
     text: String,
     reasoning: Reasoning,
     kept: usize,
-    may_leak: bool,
+    leak: Leak,
     leaked: Vec<ToolCall>,
     began: bool,
     loading: bool,
@@ -89,7 +97,8 @@ fn is_error(chunk: &Json) -> bool {
 impl<'t> Relay<'t> {
     pub fn new(mode: Mode, names: &'t [&'t str], preface: Option<String>) -> Self {
         let (held, held_size, text, reasoning, kept, leaked, began, loading, usage, finish, done) = Default::default();
-        let (calls, may_leak) = (Assembler::new(names, mode == Mode::Live), !names.is_empty());
+        let (calls, leak) =
+            (Assembler::new(names, mode == Mode::Live), if names.is_empty() { Leak::No } else { Leak::Possible });
         Self {
             mode,
             names,
@@ -100,7 +109,7 @@ impl<'t> Relay<'t> {
             text,
             reasoning,
             kept,
-            may_leak,
+            leak,
             leaked,
             began,
             loading,
@@ -153,9 +162,7 @@ impl<'t> Relay<'t> {
             }
             _ => {}
         }
-        if self.calls.is_undecided()
-            || (self.may_leak && !self.text.is_empty() && self.text.replace("\\n", "").trim() != "")
-        {
+        if self.calls.is_undecided() || self.leak == Leak::Suspected {
             self.held_size += raw.len();
             self.held.push((raw.to_vec(), slots));
         } else {
@@ -176,11 +183,8 @@ impl<'t> Relay<'t> {
                 self.text.extend(crate::openai::message::texts(delta));
                 self.kept += self.text.len() - before + self.reasoning.add(delta);
             }
-            if self.may_leak && self.text.len() > before && before <= LEAK_NAMED_BY {
-                let text = json::unescape(&self.text);
-                let (start, named) = (text.trim_start(), self.names.iter().any(|name| text.contains(name)));
-                self.may_leak = (LEAK_TAG.starts_with(start) || start.starts_with(LEAK_TAG))
-                    && (named || self.text.len() <= LEAK_NAMED_BY);
+            if self.leak != Leak::No && self.text.len() > before && before <= LEAK_NAMED_BY {
+                self.leak = self.judge_text();
             }
             slots.extend(delta.items("tool_calls").iter().map(|fragment| self.calls.add(fragment, part == "message")));
         }
@@ -211,11 +215,23 @@ impl<'t> Relay<'t> {
         slots
     }
 
+    fn judge_text(&self) -> Leak {
+        let text = json::unescape(&self.text);
+        let start = text.trim_start();
+        let may_be_ours = self.text.len() <= LEAK_NAMED_BY || self.names.iter().any(|name| text.contains(name));
+        match may_be_ours && (LEAK_TAG.starts_with(start) || start.starts_with(LEAK_TAG)) {
+            true if start.is_empty() => Leak::Possible,
+            true => Leak::Suspected,
+            false => Leak::No,
+        }
+    }
+
     /// Nothing more is coming that could change whose the calls are.
     fn settle(&mut self, answer: &mut Answer) {
         self.calls.settle();
-        if std::mem::take(&mut self.may_leak)
-            && let Some(leaked) = calls::leaked(&json::unescape(&self.text), self.names)
+        if std::mem::replace(&mut self.leak, Leak::No) == Leak::Suspected
+            && let Some(leaked) =
+                calls::leaked(&json::unescape(&self.text), self.names, self.finish.as_deref() == Some("length"))
         {
             self.leaked = leaked;
             self.text.clear();

@@ -94,11 +94,14 @@ impl Chat<'_> {
                 break Ok(Round::default());
             }
             self.studio.metrics.retries.inc();
+            if self.answer.role_sent {
+                self.answer.raise(Touch::Added);
+            }
         };
         // Only what a success has borne out is remembered. Tools that were the client's prove that there can be some.
-        let (plan, request) = (self.plan, &self.conversation.request);
-        let blind = ladder.blind && !plan.shown && (plan.images == Images::None || removable.all == 0);
-        let no_tools = ladder.no_tools && !plan.tools && request.root.items("tools").is_empty();
+        let request = &self.conversation.request;
+        let blind = ladder.blind;
+        let no_tools = ladder.no_tools && request.root.items("tools").is_empty();
         if blind || no_tools {
             self.studio.upstream.learn(&request.model, |abilities| {
                 abilities.blind |= blind;
@@ -117,7 +120,10 @@ impl Chat<'_> {
             let patience = if self.outlet.is_open() { Duration::from_millis(500) } else { HEADERS_WAIT };
             match timeout(patience, &mut share).await {
                 Ok(share) => return Ok(share?),
-                Err(_) => self.progress(say::WAITING_FOR_GPU),
+                Err(_) => {
+                    self.answer.raise(Touch::Added);
+                    self.progress(say::WAITING_FOR_GPU);
+                }
             }
         }
         Ok(share.await?)
@@ -125,9 +131,9 @@ impl Chat<'_> {
 
     /// The 📎 line, for images that the user has not yet been told of.
     fn preface(&self) -> Option<String> {
-        let told = self.conversation.history.told;
         let lost = self.conversation.lost_images(self.plan.images);
-        let is_news = lost.last().is_some_and(|&index| Some(index) > told) && self.images_told != self.plan.images;
+        let is_news = lost.last().is_some_and(|&place| place >= self.conversation.history.told)
+            && self.images_told != self.plan.images;
         (is_news && !self.background)
             .then(|| say::images_removed(lost.len(), self.plan.images == Images::Newest, self.plan.fault))
     }
@@ -207,7 +213,7 @@ impl Chat<'_> {
             self.outlet.open(headers);
         }
         let broken = loop {
-            self.outlet.keep_alive(self.answer.streamed && (relay.is_holding() || self.answer.touch == Touch::Ours));
+            self.outlet.keep_alive(self.answer.streamed && (relay.is_holding() || self.answer.touch != Touch::None));
             self.outlet.drained().await;
             // The last event may lack its blank line.
             let (chunk, end) = match response.chunk().await {

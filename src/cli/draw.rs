@@ -7,11 +7,12 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, ensure};
+use clap::{Arg, ArgMatches, Command};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::running::Running;
 use crate::{
-    chat::command::parse_draw,
+    chat::command::{self, parse_draw},
     comfy,
     config::Config,
     draw::{Order, Progress},
@@ -21,27 +22,46 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// What to draw. Inside its quotes it may have the options of /draw, such as --size 832x1216
+    /// What to draw
     #[arg(required = true)]
     text: Vec<String>,
     /// The file to write: .png, .jpg or .webp [default: a new picture-N.png]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// The workflow to use
-    #[arg(long, value_name = "NAME")]
-    workflow: Option<String>,
-    /// The picture's size
-    #[arg(long, value_name = "WxH")]
-    size: Option<String>,
-    /// The seed of an earlier picture, to draw it again
-    #[arg(long, value_name = "N")]
-    seed: Option<u64>,
+    #[command(flatten)]
+    options: Options,
+}
+
+/// A flag for each option of `/draw`, kept as it would be typed there.
+struct Options(Vec<String>);
+
+impl clap::Args for Options {
+    fn augment_args(parser: Command) -> Command {
+        let flag = |name| Arg::new(name).long(name).allow_negative_numbers(true).help_heading("As for /draw");
+        parser.args(command::options().map(flag))
+    }
+
+    fn augment_args_for_update(parser: Command) -> Command {
+        Self::augment_args(parser)
+    }
+}
+
+impl clap::FromArgMatches for Options {
+    fn from_arg_matches(given: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self(
+            command::options()
+                .filter_map(|name| Some(format!("--{name} \"{}\"", given.get_one::<String>(name)?)))
+                .collect(),
+        ))
+    }
+
+    fn update_from_arg_matches(&mut self, given: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(given).map(|options| *self = options)
+    }
 }
 
 pub(super) async fn run(config: Config, args: Args) -> anyhow::Result<ExitCode> {
-    let options = [("workflow", args.workflow), ("size", args.size), ("seed", args.seed.map(|seed| seed.to_string()))];
-    let options = options.into_iter().filter_map(|(name, value)| Some(format!("--{name} \"{}\"", value?)));
-    let text = args.text.into_iter().chain(options).collect::<Vec<_>>().join(" ");
+    let text = args.text.into_iter().chain(args.options.0).collect::<Vec<_>>().join(" ");
     let arguments = parse_draw(&text).map_err(|why| anyhow!(why))?;
     if let Some(output) = &args.output {
         ensure!(

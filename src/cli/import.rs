@@ -16,7 +16,6 @@ use crate::{
     workflow::{
         folder,
         import::{self, Proposal},
-        plain,
     },
 };
 
@@ -85,7 +84,7 @@ fn show(proposal: &Proposal) {
         let default = proposal
             .defaults
             .get(param)
-            .map(|value| format!("  (default {:?})", shorten(&plain(value), 40)))
+            .map(|value| format!("  (default {})", shorten(&value.to_string(), 60)))
             .unwrap_or_default();
         println!(
             "  {:15} {}{}",

@@ -12,7 +12,7 @@ use crate::{
 const TEMPLATE: &str = include_str!("../../config/complete.toml");
 
 pub(super) fn run(flags: &Flags) -> anyhow::Result<ExitCode> {
-    let path = flags.config.clone().unwrap_or_else(config::default_file);
+    let path = flags.file().unwrap_or_else(config::default_file);
     ensure!(!path.exists(), "{} exists already, and is left as it is", path.display());
     let mut document: toml_edit::DocumentMut = TEMPLATE.parse()?;
     for (_, key, given) in flags.given() {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tokio::{
     sync::Notify,
     task::JoinHandle,
-    time::{Instant, sleep, timeout},
+    time::{sleep, timeout},
 };
 
 use super::{
@@ -18,8 +18,6 @@ use super::{
 use crate::{pictures::Picture, workflow::Graph};
 
 const POLL: Duration = Duration::from_millis(500);
-/// How long ComfyUI may refuse connections before it counts as dead.
-const GRACE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
@@ -104,10 +102,19 @@ impl Comfy {
             }
             outputs = self.run_once(&graph, hold.clone(), report).await?;
         }
-        let mut pictures = Vec::new();
+        let (mut pictures, mut fault) = (Vec::new(), None);
         for file in &outputs.files {
-            let (_, bytes) = self.bytes(self.get("/view").query(file).timeout(self.timeout)).await?;
-            pictures.push(Picture::new(bytes)?);
+            let fetched = self.insist(|| self.bytes(self.get("/view").query(file).timeout(self.timeout))).await;
+            match fetched.and_then(|(_, bytes)| Ok(Picture::new(bytes)?)) {
+                Ok(picture) => pictures.push(picture),
+                Err(why) => fault = Some(why),
+            }
+        }
+        // One output that is a video, or is gone, must not cost the others.
+        match fault {
+            Some(why) if pictures.is_empty() => return Err(why),
+            Some(why) => tracing::warn!("an output was left out: {why}"),
+            None => {}
         }
         Ok(pictures)
     }
@@ -130,12 +137,11 @@ impl Comfy {
 
     /// The job's outcome or, as the outer error, why it could not be followed to its end.
     async fn poll(&self, watch: &Watch<'_>) -> Result<Result<Outputs, Error>, Error> {
-        let (mut last_place, mut failing_since) = (None, None);
+        let mut last_place = None;
         loop {
-            match self.look(watch.id).await {
+            match self.insist(|| self.look(watch.id)).await {
                 Ok(Seen::Ended(outcome)) => return Ok(outcome),
                 Ok(Seen::At(place)) => {
-                    failing_since = None;
                     if last_place.as_ref() != Some(&place) {
                         watch.moved.notify_one();
                         match place {
@@ -148,8 +154,7 @@ impl Comfy {
                 }
                 // One slow poll is not a dead server.
                 Err(Error::Slow) => {}
-                Err(error) if failing_since.get_or_insert_with(Instant::now).elapsed() >= GRACE => return Err(error),
-                Err(_) => {}
+                Err(error) => return Err(error),
             }
             tokio::select! {
                 () = sleep(POLL) => {}

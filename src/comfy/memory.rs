@@ -63,9 +63,11 @@ impl Comfy {
         // Not `free_memory`: that returns no more VRAM, and makes the next job read the weights from disk.
         let ask = || self.bytes(self.post("/free", &json!({"unload_models": true})));
         let waiting = async {
-            let first = self.reading().await?;
+            let first = self.reading().await;
             ask().await?;
-            let Some(first) = first else { return Ok(()) };
+            let Some(first) = (if first.is_ok() { first } else { self.insist(|| self.reading()).await })? else {
+                return Ok(());
+            };
             let start = Instant::now();
             let (mut last, mut changed, mut asked) = (first, start, start);
             while !has_returned(before, first, last, start.elapsed(), changed.elapsed()) {
@@ -75,8 +77,8 @@ impl Comfy {
                     let _ = ask().await;
                 }
                 let now = match self.reading().await {
-                    Err(Error::Slow) => last,
-                    reading => reading?.unwrap_or(last),
+                    Err(gone @ Error::Unreachable { .. }) => return Err(gone),
+                    reading => reading.ok().flatten().unwrap_or(last),
                 };
                 if now.available.abs_diff(last.available) > SLACK / 8 {
                     changed = Instant::now();

@@ -18,6 +18,7 @@ pub use job::Progress;
 use reqwest::{RequestBuilder, multipart};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio::time::{Instant, sleep};
 use tokio_util::task::TaskTracker;
 
 use crate::{
@@ -27,6 +28,9 @@ use crate::{
 
 /// How long a question may take. Garbage collection after a job stalls ComfyUI for seconds.
 const PATIENCE: Duration = Duration::from_secs(10);
+
+/// How long ComfyUI, or a proxy before it, may fail before it counts as dead.
+const GRACE: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -115,6 +119,22 @@ impl Comfy {
         match self.exchange(request).await? {
             (route, status @ StatusCode::BAD_REQUEST, _) => Err(Error::Status { route, status }),
             (route, _, body) => Ok((route, body)),
+        }
+    }
+
+    /// A GET that is tried again, for [`GRACE`], while the failure may be a passing one.
+    async fn insist<T, F: Future<Output = Result<T, Error>>>(&self, get: impl Fn() -> F) -> Result<T, Error> {
+        let mut failing_since = None;
+        loop {
+            let outcome = get().await;
+            let may_pass = match &outcome {
+                Err(Error::Status { status, .. }) => status.is_server_error(),
+                other => matches!(other, Err(Error::Unreachable { .. })),
+            };
+            if !may_pass || failing_since.get_or_insert_with(Instant::now).elapsed() >= GRACE {
+                return outcome;
+            }
+            sleep(Duration::from_millis(250)).await;
         }
     }
 

@@ -49,7 +49,7 @@ impl Comfy {
         let deadline = Instant::now() + self.timeout.max(Duration::from_secs(60));
         while Instant::now() < deadline {
             let _ = self.bytes(self.post("/queue", &json!({"delete": [id]}))).await;
-            match self.queue().await.map(|queue| queue.place_of(id)) {
+            match self.insist(|| self.queue()).await.map(|queue| queue.place_of(id)) {
                 // An old ComfyUI ignores the id and stops whoever is running, hence the look at the queue. A job that is
                 // only starting forgets the interrupt, hence the loop.
                 Ok(Some(Place::Running)) => drop(self.bytes(self.post("/interrupt", &json!({"prompt_id": id}))).await),
@@ -64,11 +64,15 @@ impl Comfy {
     /// Waits for everybody's jobs to end, for `limit` at most. Returns whether they did.
     pub async fn wait_until_idle(&self, limit: Duration) -> bool {
         let idle = async {
-            while self
-                .queue()
-                .await
-                .is_ok_and(|queue| !(queue.queue_running.is_empty() && queue.queue_pending.is_empty()))
-            {
+            loop {
+                // A refused connection needs no second look, and chats are waiting.
+                let queue = match self.queue().await {
+                    Err(Error::Status { .. } | Error::Slow) => self.insist(|| self.queue()).await,
+                    queue => queue,
+                };
+                if !queue.is_ok_and(|queue| queue.queue_running.len() + queue.queue_pending.len() > 0) {
+                    return;
+                }
                 sleep(RECHECK).await;
             }
         };

@@ -21,7 +21,7 @@ pub struct Error(String);
 #[derive(Clone, Default, clap::Args)]
 pub struct Flags {
     /// The config file [default: drawthru/drawthru.toml in your config folder]
-    #[arg(long, global = true, value_name = "FILE", env = "DRAWTHRU_CONFIG")]
+    #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// Where to listen [default: 127.0.0.1:8190]
     #[arg(long, global = true, value_name = "ADDR")]
@@ -55,6 +55,13 @@ pub fn default_file() -> PathBuf {
 }
 
 impl Flags {
+    /// The config file, if one was named.
+    pub fn file(&self) -> Option<PathBuf> {
+        self.config
+            .clone()
+            .or_else(|| std::env::var_os("DRAWTHRU_CONFIG").filter(|file| !file.is_empty()).map(Into::into))
+    }
+
     /// The flags that were given: the flag, its key and its value.
     pub fn given(&self) -> impl Iterator<Item = (&'static str, &'static str, &str)> {
         [
@@ -108,9 +115,9 @@ impl Sources {
 
 impl Config {
     pub fn load(flags: &Flags) -> Result<Self, Error> {
-        let file = flags.config.clone().unwrap_or_else(default_file);
+        let file = flags.file().unwrap_or_else(default_file);
         let text = match files::read_text(&file, 1 << 20) {
-            Err(why) if why.kind() == io::ErrorKind::NotFound && flags.config.is_none() => String::new(),
+            Err(why) if why.kind() == io::ErrorKind::NotFound && flags.file().is_none() => String::new(),
             read => read.map_err(|why| Error(format!("{}: {why}", file.display())))?,
         };
         // figment's errors have no line, so the file is first read by itself.

@@ -174,7 +174,8 @@ impl Known {
         let default = config.default.as_deref().map(str::to_lowercase);
         workflows.sort_by_cached_key(|workflow| {
             let name = workflow.name.to_lowercase();
-            (Some(&name) != default.as_ref(), name)
+            // The default's own editor is the default for edits.
+            (![&*name, name.trim_end_matches("-edit")].iter().any(|name| Some(*name) == default.as_deref()), name)
         });
         let faults =
             self.files.values().filter_map(|file| file.fault.clone()).chain(self.folder_fault.clone()).collect();

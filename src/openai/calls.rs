@@ -23,6 +23,8 @@ struct Partial {
     /// Still escaped, since a fragment may end between the halves of a surrogate pair.
     arguments: String,
     extra_content: Option<Value>,
+    /// Its arguments came as one whole object.
+    whole: bool,
     owner: Owner,
 }
 
@@ -70,7 +72,12 @@ impl<'t> Assembler<'t> {
         let name = function.map_or("", |function| function.escaped_at("name"));
         let index = fragment.number("index");
         let known = index.map_or(self.calls.len().checked_sub(1), |index| self.by_index.get(&index).copied());
-        let slot = known.filter(|&slot| !whole && !self.begins_another(&self.calls[slot], id, name));
+        let arguments = function.and_then(|function| function.get("arguments")).filter(|value| value.raw != "\"\"");
+        let is_object = arguments
+            .map(|value| value.raw.trim_matches('"'))
+            .is_some_and(|text| text.len() > 2 && text.starts_with('{') && text.ends_with('}'));
+        let slot = known.filter(|&slot| !whole && !self.begins_another(&self.calls[slot], id, name, is_object));
+        let slot_is_new = slot.is_none();
         let slot = slot.unwrap_or_else(|| self.begin());
         self.by_index.extend(index.map(|index| (index, slot)));
 
@@ -84,7 +91,7 @@ impl<'t> Assembler<'t> {
         if let Some(extra) = fragment.get("extra_content") {
             call.extra_content = serde_json::from_str(extra.raw).ok();
         }
-        let arguments = function.and_then(|function| function.get("arguments")).filter(|value| value.raw != "\"\"");
+        call.whole = is_object && slot_is_new;
         if !(self.relayed && matches!(call.owner, Owner::Client(_))) {
             match arguments.map(|value| value.escaped().ok_or(value.raw)) {
                 Some(Ok(piece)) => call.arguments.push_str(piece),
@@ -103,7 +110,7 @@ impl<'t> Assembler<'t> {
     }
 
     /// Some servers give every call the same index, or none.
-    fn begins_another(&self, call: &Partial, id: &str, name: &str) -> bool {
+    fn begins_another(&self, call: &Partial, id: &str, name: &str, is_object: bool) -> bool {
         if name.is_empty() || call.name.is_empty() {
             return false;
         }
@@ -112,12 +119,13 @@ impl<'t> Assembler<'t> {
         }
         let completes_ours =
             self.ours.iter().any(|ours| ours.strip_prefix(&call.name).is_some_and(|r| r.starts_with(name)));
-        !call.arguments.is_empty() && name != call.name && !completes_ours
+        (call.whole && is_object)
+            || (name != call.name && !completes_ours && (call.whole || !call.arguments.is_empty()))
     }
 
     fn begin(&mut self) -> usize {
         let (id, name, arguments) = Default::default();
-        self.calls.push(Partial { id, name, arguments, extra_content: None, owner: Owner::Unknown });
+        self.calls.push(Partial { id, name, arguments, extra_content: None, whole: false, owner: Owner::Unknown });
         self.undecided += 1;
         self.calls.len() - 1
     }
@@ -163,7 +171,7 @@ impl<'t> Assembler<'t> {
     pub fn finish(mut self) -> (Vec<ToolCall>, Vec<ToolCall>) {
         self.settle();
         let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-        for Partial { id, name, arguments, mut extra_content, owner } in self.calls {
+        for Partial { id, name, arguments, mut extra_content, owner, .. } in self.calls {
             let (id, arguments) = (json::unescape(&id).into_owned(), json::unescape(&arguments));
             let (list, each) = match owner {
                 Owner::Ours => (&mut ours, split_objects(&arguments)),
@@ -193,7 +201,7 @@ fn split_objects(arguments: &str) -> Vec<&str> {
 pub const LEAK_TAG: &str = "<tool_call>";
 
 /// The calls in a text that is nothing but calls to our tools.
-pub fn leaked(text: &str, ours: &[&str]) -> Option<Vec<ToolCall>> {
+pub fn leaked(text: &str, ours: &[&str], cut_short: bool) -> Option<Vec<ToolCall>> {
     #[derive(Deserialize)]
     struct Leak {
         name: String,
@@ -204,12 +212,16 @@ pub fn leaked(text: &str, ours: &[&str]) -> Option<Vec<ToolCall>> {
         let block = block.trim().trim_end_matches("</tool_call>");
         let leaks =
             serde_json::from_str::<Vec<Leak>>(block).or_else(|_| serde_json::from_str(block).map(|one| vec![one]));
-        calls.extend(leaks.ok()?.into_iter().map(|Leak { name, arguments }| ToolCall {
+        let call = |name: &str, arguments: &str| ToolCall {
             id: String::new(),
-            name,
-            arguments: arguments.get().to_owned(),
+            name: name.into(),
+            arguments: arguments.into(),
             extra_content: None,
-        }));
+        };
+        match leaks {
+            Ok(leaks) => calls.extend(leaks.iter().map(|leak| call(&leak.name, leak.arguments.get()))),
+            Err(_) => calls.push(call(ours.iter().find(|name| cut_short && block.contains(*name))?, "")),
+        }
     }
     Some(calls).filter(|calls| !calls.is_empty() && calls.iter().all(|call| ours.contains(&&*call.name)))
 }

@@ -257,12 +257,13 @@ impl<'a> Splices<'a> {
 
     /// Sets a member of an object that is not empty to the concatenation of `raw`.
     pub fn set(&mut self, object: &Json, key: &str, raw: impl IntoIterator<Item = Bytes>) {
-        match object.member(key) {
-            Some(old) => self.replace(old, Bytes::new()),
-            None => self.append(object, format!("\"{key}\":")),
+        let old = object.member(key).map(|old| span(self.source, old.raw));
+        if old.is_none() {
+            self.append(object, format!("\"{key}\":"));
         }
-        let end = self.edits.last().map_or(0, |(range, _)| range.end);
-        self.edits.extend(raw.into_iter().map(|piece| (end..end, piece)));
+        // At the old value's start, since its end may be where another member is appended.
+        let at = old.as_ref().map_or(span(self.source, object.raw).end - 1, |old| old.start);
+        self.edits.extend(raw.into_iter().map(|piece| (at..at, piece)).chain(old.map(|old| (old, Bytes::new()))));
     }
 
     /// The edited document in pieces. Long runs are shared with the source, not copied.
@@ -309,6 +310,17 @@ mod tests {
             String::from_utf8(splices.finish().concat()).unwrap(),
             r#" { "t": 1.50, "messages" : [ { "a": "\ud83d" } , 7 , { } ,8], "n":18446744073709551616 ,"tools":[]} "#
         );
+    }
+
+    #[test]
+    fn the_last_member_can_be_set_before_or_after_another_is_added() {
+        let source = Bytes::from(r#"{"a":0}"#);
+        let root = Json::parse(std::str::from_utf8(&source).unwrap()).unwrap();
+        for keys in [["a", "b"], ["b", "a"]] {
+            let mut splices = Splices::new(&source);
+            keys.iter().for_each(|key| splices.set(&root, key, [Bytes::from("1")]));
+            assert_eq!(splices.finish().concat(), br#"{"a":1,"b":1}"#);
+        }
     }
 
     #[test]

@@ -69,10 +69,10 @@ impl Fields {
     fn from_json(body: &[u8]) -> Result<Self, Failure> {
         let values: Arguments =
             serde_json::from_slice(body).map_err(|why| bad(format!("the body is not a JSON object: {why}")))?;
-        let urls = values.get("images").and_then(Value::as_array).into_iter().flatten();
-        let images = urls
-            .map(|image| Picture::from_data_url(image["image_url"].as_str().unwrap_or_default()).map_err(bad))
-            .collect::<Result<_, _>>()?;
+        let listed =
+            values.get("images").and_then(Value::as_array).into_iter().flatten().map(|image| &image["image_url"]);
+        let urls = listed.chain(values.get("image")).filter_map(Value::as_str);
+        let images = urls.map(|url| Picture::from_data_url(url).map_err(bad)).collect::<Result<_, _>>()?;
         Ok(Self { values, images })
     }
 
@@ -92,8 +92,11 @@ impl Fields {
         }
         // Clients send OpenAI's names, or none, and those mean the default.
         if let Some(model) = self.text("model") {
-            let is_workflow = studio.catalog.shelf().named(&model).is_some_and(|workflow| workflow.edits() == edits);
-            arguments.insert(if is_workflow { "workflow" } else { "model" }.into(), model.into());
+            let shelf = studio.catalog.shelf();
+            let named = [model.clone(), format!("{model}-edit")]
+                .into_iter()
+                .find(|name| shelf.named(name).is_some_and(|workflow| workflow.edits() == edits));
+            arguments.insert(if named.is_some() { "workflow" } else { "model" }.into(), named.unwrap_or(model).into());
         }
         Ok(arguments)
     }

@@ -85,7 +85,8 @@ const NEVER_OURS: &str = "api key|unauthorized|unauthenticated|authentication|ra
     output modalit|model not found|unknown model|no such model|invalid model|not a valid model|no router";
 const CONTEXT: &str = "context length|context size|context window|context limit|maximum context|n ctx|prompt is too long|\
     prompt too long|input is too long|too many tokens|maximum model length|token limit|maximum number of tokens|max seq len";
-const IMAGES: &str = "image|vision|visual|multimodal|multi modal|mmproj|picture|photo";
+/// Not "picture", which is our own schema's word, and may be quoted back.
+const IMAGES: &str = "image|vision|visual|multimodal|multi modal|mmproj";
 const TOOLS: &str = "tool|function";
 const CANNOT: &str = "not support|unsupported|doesn t support|only support|not enabled|disabled|not a multimodal|\
     not a vision|not multimodal|no endpoints|not available|not capable|text only|no vision|requires";
@@ -101,7 +102,9 @@ pub fn classify(status: u16, body: &str, model: &str) -> Cause {
         Cause::ContextFull
     } else if is_crash && words.any("out of memory|failed to start|exited") {
         Cause::Final
-    } else if let Some(fault) = image_fault(status, &words) {
+    } else if words.any("not support tool|not support function") {
+ Cause::NoTools
+} else if let Some(fault) = image_fault(status, &words) {
         Cause::Image(fault)
     } else if words.any("tool choice") && !words.any("auto tool choice") {
         Cause::ToolChoice
@@ -142,6 +145,7 @@ fn image_fault(status: u16, words: &Words) -> Option<ImageFault> {
             ImageFault::Unreadable,
         ),
         ("too large|too big|exceed|dimension|resolution|pixels|mb ", ImageFault::TooLarge),
+        ("detail|parameter|remote|animated", ImageFault::NotAccepted),
         (CANNOT, ImageFault::Blind),
     ];
     let fault = kinds.into_iter().find(|(phrases, _)| words.any(phrases)).map(|(_, fault)| fault);

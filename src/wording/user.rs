@@ -7,6 +7,7 @@ use crate::upstream::refusal::ImageFault;
 pub const CLIP: &str = "📎 drawthru: ";
 pub const WARNING: &str = "⚠️ drawthru: ";
 pub const PROGRESS: &str = "[drawthru] ";
+pub const NEWEST_KEPT: &str = " It got the newest.";
 pub const OPEN: &str = "Open picture";
 
 /// Text from elsewhere, on one line and with no meaning in markdown.
@@ -50,7 +51,7 @@ pub fn refused_because(fault: ImageFault) -> &'static str {
 
 pub fn images_removed(count: usize, newest_kept: bool, fault: ImageFault) -> String {
     let what = if count == 1 { "1 image".into() } else { format!("{count} images") };
-    let kept = if newest_kept { " It got the newest." } else { "" };
+    let kept = if newest_kept { NEWEST_KEPT } else { "" };
     format!("> {CLIP}the model did not get {what}, because {}.{kept}", refused_because(fault))
 }
 

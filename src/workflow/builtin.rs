@@ -36,6 +36,8 @@ struct Family {
 
 #[derive(Deserialize)]
 struct Models {
+    not_xl: Vec<String>,
+    quantised: Vec<String>,
     checkpoints: Vec<Pattern>,
     files: HashMap<String, Pattern>,
 }
@@ -52,7 +54,6 @@ struct Pattern {
 impl Pattern {
     /// How well `name` fits, where 0 is best.
     fn rank(&self, name: &str) -> Option<usize> {
-        let name = format!("/{}", name.to_lowercase().replace('\\', "/").replace(['-', '_', '.', ' '], ""));
         let has = |part: &String| name.contains(part);
         let fits = (self.also.is_empty() || self.also.iter().any(has)) && !self.unlike.iter().any(has);
         self.like.iter().position(has).filter(|_| fits)
@@ -60,9 +61,15 @@ impl Pattern {
 }
 
 impl Models {
+    /// A name as the patterns see it.
+    fn plain(&self, name: &str) -> String {
+        let name = format!("/{}", name.to_lowercase().replace('\\', "/").replace(['-', '_', '.', ' '], ""));
+        self.not_xl.iter().fold(name, |name, word| name.replace(word, &word.replace("xl", "x l")))
+    }
+
     fn family_of(&self, checkpoint: &str, installed: &Installed) -> Option<&str> {
         let architecture = installed.architectures.get(checkpoint).map_or("", String::as_str);
-        let label = format!("{architecture}/{checkpoint}");
+        let label = self.plain(&format!("{architecture}/{checkpoint}"));
         self.checkpoints.iter().find(|pattern| pattern.rank(&label).is_some()).map(|pattern| pattern.family.as_str())
     }
 
@@ -72,8 +79,11 @@ impl Models {
         for input in graph.inputs() {
             let Some(pattern) = input.value.as_str().and_then(|file| self.files.get(file)) else { continue };
             let files = installed.choices(input.class, input.name)?.iter();
-            let (_, best) =
-                files.filter_map(|file| Some((pattern.rank(file.rsplit(['/', '\\']).next()?)?, file))).min()?;
+            let rank = |file: &str| {
+                let name = self.plain(file.rsplit(['/', '\\']).next()?);
+                pattern.rank(&name).filter(|_| !self.quantised.iter().any(|sign| name.contains(sign)))
+            };
+            let (_, best) = files.filter_map(|file| Some((rank(file)?, file))).min()?;
             adapted.set(input.node, input.name, best.as_str().into());
         }
         Some(adapted)

@@ -132,3 +132,21 @@ async fn ollamas_role_in_every_delta_and_a_new_id_each_round_do_not_reach_the_cl
     let finish = answer.finishes[0].clone();
     assert_eq!(answer.whole(&finish).links().len(), 2);
 }
+
+#[tokio::test]
+async fn the_clients_calls_are_told_apart_with_no_index_and_no_id() {
+    let rig = Rig::start("").await;
+    let calls = [(D, "fox"), ("weather", "a"), ("weather", "b"), ("time", "c")]
+        .map(|(name, prompt)| json!({"id": "", "function": function(name, prompt)}));
+    rig.upstream.script(move |_| Reply::sse(of(json!(calls))));
+    let answer = rig.say("x").await.whole("tool_calls");
+    assert_eq!(answer.calls.iter().map(|(name, _)| name).collect::<Vec<_>>(), ["weather", "weather", "time"]);
+}
+
+#[tokio::test]
+async fn a_leaked_call_that_was_cut_short_is_explained() {
+    let rig = Rig::start("").await;
+    rig.upstream
+        .script(|_| Reply::sse(stream([json!({"content": "<tool_call>{\"name\":\"draw_picture\",\"argu"})], "length")));
+    rig.say("x").await.whole("length").failed("max_tokens");
+}

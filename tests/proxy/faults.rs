@@ -44,7 +44,13 @@ async fn comfyui_killed_or_restarted_at_any_stage_ends_in_a_clear_message() {
         if restarts {
             rig.comfy.server.start();
         }
-        answer.await.unwrap().whole("stop").failed("ComfyUI");
+        let answer = answer.await.unwrap().whole("stop");
+        // A file that was saved outlives a restart.
+        if (stage, restarts) == ("/view", true) {
+            assert_eq!(answer.links().len(), 1)
+        } else {
+            answer.failed("ComfyUI")
+        }
         if !restarts {
             rig.comfy.server.start();
         }
@@ -223,4 +229,19 @@ async fn a_head_that_trickles_is_dropped() {
         seconds += 1;
     }
     assert!(seconds < 120);
+}
+
+#[tokio::test]
+async fn one_failed_request_loses_no_picture_no_job_and_no_memory() {
+    let rig = shared_gpu("").await;
+    rig.comfy.world().hiccups = vec!["/view", "/queue"];
+    rig.say("/draw a fox").await.link();
+    rig.comfy.world().hiccups = vec!["/queue", "/system_stats"];
+    assert_recovered(&rig).await;
+
+    let (_never, client) = (rig.comfy.slow_job(), rig.begin("/draw a fox"));
+    until("the job runs", || !rig.comfy.is_idle()).await;
+    rig.comfy.world().hiccups = vec!["/queue"; 2];
+    client.abort();
+    assert_recovered(&rig).await;
 }

@@ -128,7 +128,7 @@ fn defaults_are_read_through_primitives_switches_and_selectors() {
         ("5", "EmptySD3LatentImage", json!({"width": ["size", 0], "height": ["size", 1]})),
         ("3", "KSampler", sampler(json!({"model": ["model", 0], "steps": ["steps", 0], "seed": ["both", 0]}))),
     ]));
-    assert_has(proposal.sidecar_text(), &["width = 1368\nheight = 768\nsteps = 30\ncfg = 4.5"]);
+    assert_has(proposal.sidecar_text(), &["size_step = 8", "width = 1368\nheight = 768\nsteps = 30\ncfg = 4.5"]);
     assert_eq!((proposal.graph.0.len(), proposal.doubts.len()), (7, 0));
 }
 
@@ -159,4 +159,30 @@ fn it_says_what_it_is_unsure_of() {
     ]));
     assert_eq!(slots(&proposal), "prompt=6 negative=7 width=5 height=5 seed=3+again");
     assert_has(proposal.doubts.concat(), &["node last was taken", "computed", "several samplers"]);
+}
+
+#[test]
+fn bundles_are_followed_and_a_setting_with_no_readable_value_stays_linked() {
+    let proposal = proposed(&basic(&[
+        ("in", "ToBasicPipe", json!({"positive": ["6", 0], "negative": ["7", 0]})),
+        ("out", "FromBasicPipe", json!({"basic_pipe": ["in", 0]})),
+        ("cfg", "Parameters", json!({"cfg": 6, "steps": 28})),
+        ("3", "KSampler", sampler(json!({"positive": ["out", 3], "negative": ["out", 4], "cfg": ["cfg", 0]}))),
+    ]));
+    assert_eq!(slots(&proposal), "prompt=6 negative=7 width=5 height=5 steps=3 sampler=3 scheduler=3 seed=3");
+    assert_has(proposal.doubts.concat(), &["the cfg of node 3 is computed"]);
+}
+
+#[test]
+fn a_mask_a_second_text_and_a_sillytavern_variable_do_not_pass_in_silence() {
+    let proposal = proposed(&basic(&[
+        ("src", "LoadImage", json!({"image": "a.png"})),
+        ("5", "VAEEncodeForInpaint", json!({"pixels": ["src", 0], "mask": ["src", 1]})),
+        ("box", "CLIPTextEncode", json!({"text": "sun", "clip": ["4", 1]})),
+        ("both", "ConditioningCombine", json!({"conditioning_1": ["6", 0], "conditioning_2": ["box", 0]})),
+        ("3", "KSampler", sampler(json!({"positive": ["both", 0]}))),
+    ]));
+    assert_has(proposal.doubts.concat(), &["mask of node src", "node box keeps a text of its own"]);
+    let silly = basic(&[]).to_string().replace("a NaN castle", "100% %prompt%, %style%");
+    assert_has(propose(silly.as_bytes()).err().unwrap(), &["node 6", "%style%"]);
 }

@@ -270,3 +270,57 @@ async fn ollama_is_asked_since_it_would_swallow_the_image() {
     assert_lacks(rig.send(&and(whole(&two_photos()), json!({"model": "seeing"}))).await.text, &["📎"]);
     assert!(has_images(&rig.upstream.last()));
 }
+
+#[tokio::test]
+async fn a_refusal_of_our_tool_that_also_speaks_of_images_is_not_put_down_to_them() {
+    let rig = Rig::start("").await;
+    for (model, body) in [
+        ("a", "llama3.2-vision:latest does not support tools"),
+        ("b", "unsupported: {'description': 'Draws a picture'}"),
+    ] {
+        refuse_when(&rig, 400, body, |request| request.offers("draw_picture"));
+        for message in [user("hi"), with_image("hi", PHOTO)] {
+            assert_eq!(rig.send(&and(streamed(&[message]), json!({"model": model}))).await.text, "Fine.", "{body}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn our_picture_never_costs_the_user_theirs() {
+    let rig = Rig::start("").await;
+    let history = [user("a"), assistant(&rig.say("/draw a fox").await.text), with_image("c", PHOTO)];
+    for (status, body) in [(400, "Invalid request."), (500, "failed to process image"), (400, "too many images")] {
+        refuse_when(&rig, status, body, |request| request.images().len() > 1);
+        assert_eq!((&*rig.chat(&history).await.text, rig.upstream.last().images()), ("Fine.", vec![PHOTO]));
+    }
+}
+
+#[tokio::test]
+async fn an_image_that_was_the_newest_is_told_of_when_it_goes_too() {
+    let rig = Rig::start("").await;
+    refuse_when(&rig, 400, "At most 1 image", |request| request.images().len() > 1);
+    let mut history = two_photos().to_vec();
+    for (next, is_news) in [(user("and?"), false), (with_image("d", PHOTO), true)] {
+        history.extend([assistant(&rig.chat(&history).await.text), next]);
+        assert_eq!(rig.chat(&history).await.text.contains('📎'), is_news);
+    }
+}
+
+#[tokio::test]
+async fn a_refused_option_does_not_mark_the_model_blind() {
+    let rig = Rig::start("").await;
+    refuse_when(&rig, 400, "image detail \"original\" is not supported", |request| request.text().contains("NEWEST"));
+    assert_has(rig.chat(&two_photos()).await.text, &["📎"]);
+    assert_eq!(rig.chat(&[with_image("a", PHOTO)]).await.text, "Fine.");
+}
+
+#[tokio::test]
+async fn the_role_is_sent_once_though_the_refusal_came_after_it() {
+    let rig = Rig::start("").await;
+    let refusal =
+        event(json!({"role": "assistant"}), None) + "data: {\"error\":{\"message\":\"tools are not supported\"}}\n\n";
+    rig.upstream.script(
+        move |request| if request.offers("draw_picture") { Reply::sse(refusal.clone()) } else { obliging(request) },
+    );
+    rig.say("hi").await.whole("stop");
+}

@@ -170,3 +170,23 @@ async fn files_as_people_save_them_work_as_clean_ones_do() {
     assert_eq!(json!([rig.comfy.input("text"), rig.comfy.input("width")]), json!(["art, a fox", 64]));
     assert_lacks(rig.log(), &["ERROR", "WARN"]);
 }
+
+#[tokio::test]
+async fn a_checkpoint_is_drawn_at_its_familys_size_and_steps() {
+    let cases = [
+        ("meinamix_lcm", 512, 6),
+        ("SD1.5/ponynai3", 512, 20),
+        ("Juggernaut-XI", 1024, 25),
+        ("anythingmixXL", 1024, 25),
+        ("sd_turbo", 512, 1),
+    ];
+    let rig = Rig::bare("draw.default = 'sdxl'");
+    rig.comfy.world().models = cases.iter().map(|(name, ..)| format!("checkpoints/{name}.safetensors")).collect();
+    let rig = rig.run().await;
+    for (name, width, steps) in cases {
+        rig.say(&format!("/draw a --height 64 --model {name}")).await.link();
+        assert_eq!((rig.comfy.input("width"), rig.comfy.input("steps")), (json!(width), json!(steps)), "{name}");
+    }
+    rig.chat(&[with_image("edit it", &data_url(&paint(8, 8, 0)))]).await.link();
+    assert_has(rig.upstream.last().last().1, &["workflow sdxl-edit"]);
+}

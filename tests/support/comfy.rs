@@ -46,6 +46,8 @@ pub struct World {
     pub fates: VecDeque<Fate>,
     pub step_time: Duration,
     pub no_socket: bool,
+    /// Paths whose next request gets a 502.
+    pub hiccups: Vec<&'static str>,
     /// Whether it is running, when llama-swap is what runs it.
     pub hosted: Option<bool>,
     /// Requests whose path begins so wait for the token.
@@ -337,6 +339,9 @@ async fn gate(State(shared): State<Shared>, request: Request, next: Next) -> Res
         let mut world = shared.world();
         if !world.forgets {
             world.requests.push((path.clone(), request.headers().clone()));
+        }
+        if request.method() == "GET" && world.hiccups.extract_if(.., |hiccup| *hiccup == path).next().is_some() {
+            return StatusCode::BAD_GATEWAY.into_response();
         }
         match (world.hosted, path.as_str()) {
             (Some(up), "/running") => return Json(

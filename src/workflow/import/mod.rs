@@ -49,10 +49,11 @@ pub fn propose(file: &[u8]) -> Result<Proposal, Error> {
     let (defaults, slots, changes, doubts) = Default::default();
     let mut proposal = Proposal { graph: source::read(file)?, defaults, slots, changes, doubts };
     let nodes = proposal.graph.0.len();
-    proposal.translate_sillytavern()?;
+
     proposal.settle_switches();
     let output = proposal.choose_output()?;
     proposal.keep_only(&output);
+    proposal.translate_sillytavern()?;
     proposal.place_image(&output);
     proposal.place_texts();
     proposal.place_settings();
@@ -85,6 +86,11 @@ impl Proposal {
 
     pub fn sidecar_text(&self) -> String {
         let defaults = toml::to_string(&self.defaults).unwrap_or_default();
-        format!("# Tells the model when to choose this workflow.\ndescription = \"\"\n\n[defaults]\n{defaults}")
+        let sides = [Param::Width, Param::Height]
+            .map(|side| self.defaults.get(&side).and_then(|side| side.as_u64()).unwrap_or_default());
+        let step = if sides.iter().all(|side| side % 16 == 0) { 16 } else { 8 };
+        format!(
+            "# Tells the model when to choose this workflow.\ndescription = \"\"\nsize_step = {step}\n\n[defaults]\n{defaults}"
+        )
     }
 }

@@ -36,7 +36,12 @@ impl Proposal {
         let graph = &self.graph;
         let saves = |node: &str| graph.class(node).to_lowercase().contains("save");
         let takes_picture = |node: &str| graph.source(node, "images").or(graph.source(node, "image")).is_some();
-        let is_output = |node: &&str| (saves(node) || graph.class(node).contains("Preview")) && takes_picture(node);
+        // Some node packs' samplers save by themselves.
+        let shows_own =
+            |node: &str| graph.input(node, "image_output").is_some_and(|mode| mode == "Save" || mode == "Preview");
+        let is_output = |node: &&str| {
+            shows_own(node) || ((saves(node) || graph.class(node).contains("Preview")) && takes_picture(node))
+        };
         let outputs: Vec<&str> = graph.0.keys().map(String::as_str).filter(is_output).take(MOST_COMPARED).collect();
         let merit = |node: &&str| {
             let ancestors = graph.ancestors([*node]);

@@ -63,6 +63,14 @@ pub fn without_nan(text: &str) -> String {
     out
 }
 
+/// The name in the first `%name%`.
+fn variable(text: &str) -> Option<&str> {
+    let (_, closed) = text.rsplit_once('%')?.0.split_once('%')?;
+    closed
+        .split('%')
+        .find(|name| name.starts_with(char::is_alphabetic) && name.chars().all(|c| c.is_alphanumeric() || c == '_'))
+}
+
 impl Proposal {
     pub(super) fn translate_sillytavern(&mut self) -> Result<(), Error> {
         if !self.graph.inputs().any(|input| input.value.as_str().is_some_and(|text| text.contains("%prompt%"))) {
@@ -78,14 +86,11 @@ impl Proposal {
                 None => continue,
             };
         }
-        let is_variable = |text: &&str| {
-            let name = text.strip_prefix('%').and_then(|rest| rest.strip_suffix('%'));
-            name.is_some_and(|name| name.chars().all(|c| c.is_alphanumeric() || c == '_'))
-        };
+        let texts = self.graph.inputs().filter(|input| input.name != "filename_prefix");
         if let Some((node, name)) =
-            self.graph.inputs().find_map(|input| Some((input.node, input.value.as_str().filter(is_variable)?)))
+            texts.into_iter().find_map(|input| Some((input.node, variable(input.value.as_str()?)?)))
         {
-            return Err(Error::Unfillable { node: node.into(), name: name.into() });
+            return Err(Error::Unfillable { node: node.into(), name: format!("%{name}%") });
         }
         self.doubts
             .push("SillyTavern keeps the size, steps and model in its own settings; put yours under [defaults]".into());

@@ -35,6 +35,23 @@ fn slot(input: Input) -> Slot {
 
 pub(super) fn is_sampler(graph: &Graph, node: &str) -> bool {
     graph.source(node, "latent_image").is_some()
+        || (graph.class(node).contains("Sampler") && graph.inputs_of(node).any(is_bundle))
+}
+
+/// A link that carries model, prompts and all in one, as several node packs have it.
+fn is_bundle(input: Input) -> bool {
+    link(input.value).is_some() && ["pipe", "ctx", "context", "tuple"].iter().any(|end| input.name.ends_with(end))
+}
+
+/// The links that may lead to one side's text. A node's own conditioning overrides that of its bundle.
+fn onward<'g>(graph: &'g Graph, node: &'g str, fits: impl Fn(&str) -> bool) -> Vec<(&'g str, u64)> {
+    let own: Vec<_> =
+        graph.inputs_of(node).filter(|input| fits(input.name)).filter_map(|input| link(input.value)).collect();
+    if own.is_empty() {
+        graph.inputs_of(node).filter(|input| is_bundle(*input)).filter_map(|input| link(input.value)).collect()
+    } else {
+        own
+    }
 }
 
 /// The value that an input has, directly or through primitives. None if it is computed.
@@ -43,8 +60,9 @@ pub(super) fn constant<'g>(graph: &'g Graph, mut value: &'g Value) -> Option<&'g
         let Some((node, _)) = link(value) else { return Some(value) };
         let mut inputs = graph.inputs_of(node).filter(|input| input.name != "control_after_generate");
         let only = inputs.next().filter(|_| inputs.next().is_none())?;
-        value = Some(only.value)
-            .filter(|_| ["value", "text", "string", "int", "float", "seed", "source"].contains(&only.name))?;
+        value = Some(only.value).filter(|_| {
+            ["value", "text", "string", "int", "float", "seed", "source", "positive", "negative"].contains(&only.name)
+        })?;
     }
     None
 }
@@ -54,13 +72,10 @@ fn texts(graph: &Graph, side: &str) -> Vec<Slot> {
     let is_start = |node: &str| {
         is_sampler(graph, node) || graph.class(node).contains("Guider") || graph.class(node).contains("Sampler")
     };
-    let feeds =
-        |input: &Input| input.name == side || (side == "positive" && ["conditioning", "cond1"].contains(&input.name));
-    let mut open: Vec<_> = graph
-        .inputs()
-        .filter(|input| feeds(input) && is_start(input.node))
-        .filter_map(|input| link(input.value))
-        .collect();
+    let also: &[&str] = if side == "positive" { &["conditioning", "cond1"] } else { &["cond2"] };
+    let starts = graph.0.keys().filter(|node| is_start(node));
+    let mut open: Vec<_> =
+        starts.flat_map(|node| onward(graph, node, |name| name == side || also.contains(&name))).collect();
     let (mut seen, mut found) = (HashSet::new(), Vec::new());
     while let Some((node, output)) = open.pop() {
         // A zeroed negative leads to the positive encoder, and writing there would destroy the prompt.
@@ -75,13 +90,31 @@ fn texts(graph: &Graph, side: &str) -> Vec<Slot> {
         if slots.is_empty() {
             slots.extend(graph.inputs_of(node).filter(|input| TEXTS.contains(&input.name)).map(slot));
         }
-        if slots.is_empty() {
-            let onward = |input: &Input| input.name == side || input.name.starts_with("cond");
-            open.extend(graph.inputs_of(node).filter(onward).filter_map(|input| link(input.value)));
+        // A node with a text of its own may add it to another, as a GLIGEN box does.
+        if slots.is_empty() || graph.source(node, "conditioning_to").is_some() {
+            open.extend(onward(graph, node, |name| name == side || name.starts_with("cond")));
         }
         found.extend(slots);
     }
     found
+}
+
+/// The inputs that hold the canvas's width or height: of the largest empty latent, its like, and the nodes that must agree.
+fn sides(graph: &Graph, param: Param) -> Vec<Slot> {
+    let is_latent = |input: &Input| {
+        let is_empty = input.class.contains("Empty") && input.class.contains("Latent") && input.name == param.name();
+        let measured = link(input.value).is_some_and(|(node, _)| graph.class(node).contains("ImageSize"));
+        (is_empty || input.name.strip_prefix("empty_latent_") == Some(param.name())) && !measured
+    };
+    let size = |input: &Input| {
+        let side = |name| constant(graph, graph.input(input.node, name)?)?.as_u64();
+        (side("width"), side("height"))
+    };
+    let Some(canvas) = graph.inputs().filter(is_latent).max_by_key(size) else { return Vec::new() };
+    let follows =
+        |input: &Input| input.name == param.name() && ["Flux2Scheduler", "ModelSamplingFlux"].contains(&input.class);
+    let alike = graph.inputs().filter(|input| is_latent(input) && size(input) == size(&canvas));
+    alike.chain(graph.inputs().filter(follows)).map(slot).collect()
 }
 
 /// The size that a `ResolutionSelector` gives, from a ratio such as "16:9 (Widescreen)".
@@ -122,11 +155,12 @@ impl Proposal {
         let Some(first @ (node, name)) = slots.first().filter(|_| !self.has(param)) else { return };
         let old = self.value(first).cloned().or_else(|| selected_side(&self.graph, self.graph.input(node, name)?));
         match (param, old.and_then(|old| as_default(param, &old))) {
-            (Param::Seed | Param::Image, _) | (Param::Prompt, Some(_)) => {}
+            (Param::Seed | Param::Image, _) => {}
+            (Param::Prompt, Some(old)) => self.changes.push(format!("replaced the whole prompt, any trigger word included: {old}")),
+            (Param::Prompt, None) => self.doubts.push(format!("the prompt of node {node} was computed by other nodes; they are bypassed, with anything that they added")),
             (_, Some(old)) => drop(self.defaults.insert(param, old)),
-            (_, None) => self.doubts.push(format!(
-                "the {param} of node {node} was computed by other nodes; they are bypassed, with anything that they added"
-            )),
+            // With no default to take, a placeholder would change the picture.
+            (_, None) => return self.doubts.push(format!("the {param} of node {node} is computed by other nodes, so the model cannot set it")),
         }
         for (node, name) in slots {
             self.graph.set(node, name, param.placeholder().into());
@@ -156,14 +190,21 @@ impl Proposal {
                 self.value(slot).and_then(Value::as_str).map_or(0, |text| usize::MAX - text.len())
             });
             let Some(main) = slots.first().cloned() else { continue };
-            let (same, other): (Vec<_>, Vec<_>) =
-                slots.into_iter().partition(|slot| slot.0 == main.0 || self.value(slot) == self.value(&main));
-            if let Some((node, _)) = other.first() {
-                self.doubts
-                    .push(format!("node {node} has another {param} text than node {}; it stays as it is", main.0));
-            }
-            self.place(param, &same);
+            slots.retain(|slot| slot.0 == main.0 || self.value(slot) == self.value(&main));
+            self.place(param, &slots);
         }
+        let is_fixed = |text: &Value| {
+            text.as_str().is_some_and(|text| !text.trim().is_empty()) && fill::placeholders(text).is_empty()
+        };
+        let encoders = self
+            .graph
+            .inputs()
+            .filter(|input| TEXTS.contains(&input.name) && self.graph.source(input.node, "clip").is_some());
+        let fixed = encoders
+            .filter(|input| input.class.contains("Encode") && constant(&self.graph, input.value).is_some_and(is_fixed));
+        self.doubts.extend(
+            fixed.map(|input| format!("node {} keeps a {} of its own: {}", input.node, input.name, input.value)),
+        );
     }
 
     /// The picture to edit is the one that the latent comes from.
@@ -178,6 +219,11 @@ impl Proposal {
         else {
             return;
         };
+        if graph.inputs().any(|input| link(input.value) == Some((&main, 1))) {
+            self.doubts.push(format!(
+                "the mask of node {main} is used, and an edit has none: only transparent parts will be repainted"
+            ));
+        }
         // A second reference is optional, and its file is an example that the user does not have.
         let others: HashSet<&str> = all.iter().map(String::as_str).filter(|node| *node != main).collect();
         let is_extra = |input: &Input| {
@@ -231,21 +277,12 @@ impl Proposal {
             });
             wanted.push((Param::Denoise, denoise));
         }
-        for param in [Param::Width, Param::Height] {
-            let is_latent = |class: &str| class.contains("Empty") && class.contains("Latent");
-            let sets_size = |input: &Input| {
-                let measured = link(input.value).is_some_and(|(node, _)| graph.class(node).contains("ImageSize"));
-                let follows = ["Flux2Scheduler", "ModelSamplingFlux"].contains(&input.class);
-                input.name == param.name() && (is_latent(input.class) || follows) && !measured
-            };
-            let mut sides: Vec<Input> = graph.inputs().filter(sets_size).collect();
-            sides.sort_by_key(|input| !is_latent(input.class));
-            if sides.first().is_some_and(|input| is_latent(input.class)) {
-                wanted.push((param, sides.into_iter().map(slot).collect()));
-            }
-        }
+        wanted.extend([Param::Width, Param::Height].map(|param| (param, sides(graph, param))));
         for (param, slots) in wanted {
             self.place(param, &slots);
+        }
+        if !(self.has(Param::Width) || self.has(Param::Image)) {
+            self.doubts.push("no size was placed, so the model cannot choose the picture's shape".into());
         }
     }
 }
