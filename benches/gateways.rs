@@ -18,7 +18,7 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 const NAMES: [&str; 3] = ["nginx", "vllm-router", "drawthru"];
-const RUNS: usize = 5;
+const RUNS: usize = 3;
 
 struct Work {
     name: &'static str,

@@ -17,15 +17,17 @@ use crate::{
 pub type Body = UnsyncBoxBody<Bytes, std::io::Error>;
 pub type Response = hyper::Response<Body>;
 
-/// A client that does only what it is told: no proxy from the environment, no redirect, no retry, no time limit.
+pub const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+
+/// A client for requests of our own, which does only what it is told: no proxy from the environment, no redirect, no
+/// retry. Each request has its own connection, since a pooled one fails after a server's restart.
 pub fn client(server: &Endpoint) -> reqwest::ClientBuilder {
     let builder = reqwest::Client::builder()
         .no_proxy()
         .redirect(reqwest::redirect::Policy::none())
         .retry(reqwest::retry::never())
-        .connect_timeout(Duration::from_secs(10))
-        // llama.cpp, vLLM and SGLang close an idle connection after 5 s.
-        .pool_idle_timeout(Duration::from_secs(4));
+        .connect_timeout(CONNECT_LIMIT)
+        .pool_max_idle_per_host(0);
     // The default would drop an upload to a server that reads nothing for 30 s, as one that is loading does not.
     #[cfg(target_os = "linux")]
     let builder = builder.tcp_user_timeout(None);
@@ -33,41 +35,48 @@ pub fn client(server: &Endpoint) -> reqwest::ClientBuilder {
     if server.url.scheme() == "http" { builder.tls_certs_only([]) } else { builder }
 }
 
-/// The innermost cause, which says what happened and, unlike the outer ones, holds no URL.
-pub fn cause(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |&error| error.source()).last().map(ToString::to_string).unwrap_or_default()
+fn causes<'e>(error: &'e (dyn Error + 'static)) -> impl Iterator<Item = &'e (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
 }
 
-/// Whether nothing listens at the address, as opposed to something that is slow or out of reach.
-pub fn is_refused(error: &reqwest::Error) -> bool {
-    let mut causes = std::iter::successors(error.source(), |&error| error.source());
-    causes.any(|cause| {
-        cause.downcast_ref::<std::io::Error>().is_some_and(|io| io.kind() == std::io::ErrorKind::ConnectionRefused)
-    })
+/// The innermost cause, which says what happened and, unlike the outer ones, holds no URL.
+pub fn cause(error: &(dyn Error + 'static)) -> String {
+    causes(error).last().map(ToString::to_string).unwrap_or_default()
+}
+
+pub fn is_refused(error: &(dyn Error + 'static)) -> bool {
+    causes(error)
+        .filter_map(|cause| cause.downcast_ref::<std::io::Error>())
+        .any(|io| io.kind() == std::io::ErrorKind::ConnectionRefused)
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum ReadError {
+pub enum ReadError<E: Error + 'static> {
     #[error("it is larger than {} MiB", .0 >> 20)]
     TooLarge(usize),
     #[error("{}", cause(.0))]
-    Broken(#[from] reqwest::Error),
+    Broken(#[from] E),
 }
 
-/// A response's body, if it has at most `limit` bytes.
-pub async fn read(response: &mut reqwest::Response, limit: usize) -> Result<Bytes, ReadError> {
-    let expected = response.content_length().map_or(0, |length| usize::try_from(length).unwrap_or(usize::MAX));
-    if expected > limit {
-        return Err(ReadError::TooLarge(limit));
-    }
-    let mut body = Vec::with_capacity(expected);
-    while let Some(chunk) = response.chunk().await? {
-        if body.len() + chunk.len() > limit {
-            return Err(ReadError::TooLarge(limit));
+/// A whole body, if it has at most `limit` bytes.
+pub async fn read<B: hyper::body::Body<Data = Bytes, Error: Error + 'static> + Unpin>(
+    mut body: B,
+    limit: usize,
+) -> Result<Bytes, ReadError<B::Error>> {
+    let announced = usize::try_from(body.size_hint().lower()).ok().filter(|size| *size <= limit);
+    let mut whole = Vec::with_capacity(announced.ok_or(ReadError::TooLarge(limit))?);
+    while !body.is_end_stream()
+        && let Some(frame) = body.frame().await
+    {
+        let chunk = frame?.into_data().unwrap_or_default();
+        let size = Some(whole.len() + chunk.len()).filter(|size| *size <= limit).ok_or(ReadError::TooLarge(limit))?;
+        if size > whole.capacity() {
+            // Straight to the limit when it is near, so that growing never holds much more than that.
+            whole.reserve_exact(if size > limit / 8 { limit } else { size * 2 } - whole.len());
         }
-        body.extend_from_slice(&chunk);
+        whole.extend_from_slice(&chunk);
     }
-    Ok(body.into())
+    Ok(whole.into())
 }
 
 /// A header as text; empty when it is missing or is not text.

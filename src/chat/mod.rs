@@ -22,14 +22,13 @@ use bytes::Bytes;
 use command::Command;
 use compose::Conversation;
 use hyper::{
-    Method, StatusCode,
+    Method, StatusCode, Uri,
     header::{ACCEPT_ENCODING, HeaderMap, HeaderValue},
 };
 use ladder::{Images, Plan};
 use outlet::{Ending, Outlet};
 use round::Stop;
 use serde_json::json;
-use url::Url;
 
 use crate::{
     config::Delivery,
@@ -44,7 +43,7 @@ pub const MAX_BODY: usize = 128 << 20;
 
 /// What the request's head said.
 pub struct Client {
-    pub url: Url,
+    pub target: Uri,
     /// Fit for the upstream.
     pub headers: HeaderMap,
     pub host: HeaderValue,
@@ -134,7 +133,7 @@ async fn not_a_chat(studio: &Studio, client: Client, body: Bytes, why: json::Err
     }
     let share = studio.gpu.for_upstream("").await?;
     Ok(forward::relay(
-        studio.upstream.send(Method::POST, &client.url, &client.headers, Payload::Whole(vec![body])).await?,
+        studio.upstream.send(Method::POST, &client.target, &client.headers, Payload::Whole(vec![body])).await?,
         share,
     ))
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use http_body_util::BodyExt;
 use hyper::{
     Method, StatusCode,
     header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap},
@@ -20,7 +21,7 @@ use crate::{
     gpu::Share,
     net::{self, Failure, Response},
     openai::sse::{Framer, MAX_EVENT},
-    upstream::{Payload, forward, refusal},
+    upstream::{Payload, Reply, forward, refusal},
     wording::user as say,
 };
 
@@ -141,7 +142,7 @@ impl Chat<'_> {
     async fn attempt(&mut self, share: &mut Option<Share>) -> Result<Round, Stop> {
         let upstream = &self.studio.upstream;
         let body = Payload::Whole(self.conversation.compose(self.plan));
-        let mut response = upstream.send(Method::POST, &self.client.url, &self.client.headers, body).await?;
+        let mut response = upstream.send(Method::POST, &self.client.target, &self.client.headers, body).await?;
         if response.headers().get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
             return Err(match self.outlet.is_open() || self.answer.touch != Touch::None {
                 true => Failure::upstream("the upstream compressed its answer, though it was asked not to").into(),
@@ -154,10 +155,10 @@ impl Chat<'_> {
             .get(..17)
             .is_some_and(|kind| kind.eq_ignore_ascii_case("text/event-stream"));
         let round = if status == StatusCode::OK && is_stream {
-            self.read_stream(response, headers).await
+            self.read_stream(response.into_body(), headers).await
         } else {
             let limit = if status == StatusCode::OK { MAX_BODY } else { MAX_EVENT };
-            let body = net::read(&mut response, limit).await;
+            let body = net::read(response.into_body(), limit).await;
             self.read_whole(
                 status,
                 headers,
@@ -198,7 +199,7 @@ impl Chat<'_> {
         }
     }
 
-    async fn read_stream(&mut self, mut response: reqwest::Response, headers: HeaderMap) -> Result<Round, Stop> {
+    async fn read_stream(&mut self, mut response: Reply, headers: HeaderMap) -> Result<Round, Stop> {
         // A server that streams unasked does so without us too.
         self.answer.streamed |= self.answer.touch == Touch::None;
         let mode = if !self.answer.streamed {
@@ -216,8 +217,8 @@ impl Chat<'_> {
             self.outlet.keep_alive(self.answer.streamed && (relay.is_holding() || self.answer.touch != Touch::None));
             self.outlet.drained().await;
             // The last event may lack its blank line.
-            let (chunk, end) = match response.chunk().await {
-                Ok(Some(chunk)) => (chunk, None),
+            let (chunk, end) = match response.frame().await.transpose() {
+                Ok(Some(frame)) => (frame.into_data().unwrap_or_default(), None),
                 Ok(None) => (Bytes::new(), Some(None)),
                 Err(why) => (Bytes::new(), Some(Some(format!("{} ({})", say::STREAM_CUT, net::cause(&why))))),
             };
@@ -261,9 +262,9 @@ impl Chat<'_> {
         if rest.is_empty() { Ok(()) } else { relay.event(&rest, &mut self.answer).map_err(|fault| (fault, rest)) }
     }
 
-    async fn refused_in_stream(&mut self, error: String, mut body: Vec<u8>, mut response: reqwest::Response) -> Stop {
+    async fn refused_in_stream(&mut self, error: String, mut body: Vec<u8>, response: Reply) -> Stop {
         self.flush();
-        if let Ok(Ok(rest)) = timeout(Duration::from_secs(1), net::read(&mut response, MAX_EVENT)).await {
+        if let Ok(Ok(rest)) = timeout(Duration::from_secs(1), net::read(response, MAX_EVENT)).await {
             body.extend_from_slice(&rest);
         }
         let (status, headers) = (StatusCode::OK, HeaderMap::new());

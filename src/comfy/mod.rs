@@ -75,8 +75,7 @@ impl Comfy {
     pub fn new(config: &config::Comfy, tasks: TaskTracker) -> reqwest::Result<Self> {
         let key = config.url.authorization(config.api_key.as_ref());
         let headers: HeaderMap = key.map(|key| (AUTHORIZATION, key)).into_iter().collect();
-        // A connection of its own for each request: after a restart, a pooled one would fail a job that was never posted.
-        let client = net::client(&config.url).default_headers(headers).pool_max_idle_per_host(0).build()?;
+        let client = net::client(&config.url).default_headers(headers).build()?;
         Ok(Self { client, server: config.url.clone(), timeout: config.timeout, tasks })
     }
 
@@ -101,14 +100,14 @@ impl Comfy {
 
     /// The route, for messages, and the body of a success or of a 400, in which ComfyUI gives its reasons.
     async fn exchange(&self, request: RequestBuilder) -> Result<(String, StatusCode, Bytes), Error> {
-        let mut response = request.send().await.map_err(|error| self.transport(&error))?;
+        let response = request.send().await.map_err(|error| self.transport(&error))?;
         let (route, status) = (response.url().path().to_owned(), response.status());
         match status {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => return Err(Error::Key(status)),
             _ if status.is_success() || status == StatusCode::BAD_REQUEST => {}
             _ => return Err(Error::Status { route, status }),
         }
-        match net::read(&mut response, pictures::MAX_BYTES).await {
+        match net::read(reqwest::Body::from(response), pictures::MAX_BYTES).await {
             Ok(body) => Ok((route, status, body)),
             Err(net::ReadError::Broken(error)) => Err(self.transport(&error)),
             Err(net::ReadError::TooLarge(_)) => Err(pictures::Error::TooManyBytes.into()),

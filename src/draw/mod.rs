@@ -154,10 +154,10 @@ pub struct Studio {
 }
 
 impl Studio {
-    pub async fn open(config: Config) -> reqwest::Result<Arc<Self>> {
+    pub async fn open(config: Config) -> std::io::Result<Arc<Self>> {
         let (tasks, metrics) = (TaskTracker::new(), Arc::new(Metrics::default()));
         let upstream = Arc::new(Upstream::new(&config.upstream)?);
-        let comfy = Comfy::new(&config.comfyui, tasks.clone())?;
+        let comfy = Comfy::new(&config.comfyui, tasks.clone()).map_err(std::io::Error::other)?;
         let gpu = Gpu::new(&config.gpu, upstream.clone(), comfy.clone(), metrics.clone(), &tasks);
         let (catalog, store) = (Catalog::new(&config.draw, comfy.clone()), Store::new(&config.pictures));
         catalog.read_folder().await;

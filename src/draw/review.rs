@@ -58,11 +58,9 @@ impl Studio {
             body["model"] = model.into();
         }
         let _share = self.gpu.for_upstream(model).await.ok()?;
-        let chat = self.upstream.chat_url(None);
-        let asked = self
-            .upstream
-            .ask(Ask { patience: PATIENCE, ..Ask::post(chat.as_str(), credentials, body.to_string()) })
-            .await;
+        let chat = format!("{}/chat/completions", self.upstream.base());
+        let asked =
+            self.upstream.ask(Ask { patience: PATIENCE, ..Ask::post(&chat, credentials, body.to_string()) }).await;
         let (status, reply) = asked.inspect_err(|why| tracing::warn!("no review: {why}")).ok()?;
         if !status.is_success() {
             tracing::warn!("no review: the upstream answered {status}");

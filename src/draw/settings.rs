@@ -142,8 +142,9 @@ pub(super) fn values(workflow: &Workflow, order: &Order) -> Result<Values, Error
         let value = match param {
             Param::Prompt => given_text(arguments, "prompt").ok_or(Error::NoPrompt)?.into(),
             Param::Negative => {
-                let is_filler =
-                    |text: &String| ["none", "null", "n/a"].iter().any(|filler| text.eq_ignore_ascii_case(filler));
+                let is_filler = |text: &String| {
+                    ["none", "null", "n/a", "empty"].iter().any(|filler| text.eq_ignore_ascii_case(filler))
+                };
                 given_text(arguments, "negative")
                     .filter(|text| !is_filler(text))
                     .unwrap_or_else(|| defaults.negative.clone())

@@ -1,58 +1,74 @@
 //! A request's body: read whole, or passed on as it comes.
 
+use std::{
+    io,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, BodyStream, StreamBody};
 use hyper::{
     StatusCode,
-    body::{Body, Incoming},
+    body::{Body, Frame, Incoming, SizeHint},
 };
-use tokio::time::timeout;
+use tokio::time::Sleep;
 
 use super::STALL_LIMIT;
 use crate::{
     chat::MAX_BODY,
-    net::{self, Failure},
+    net::{self, Failure, ReadError},
     upstream::Payload,
 };
 
-async fn next(body: &mut Incoming) -> Result<Option<Bytes>, Failure> {
-    if body.is_end_stream() {
-        return Ok(None);
-    }
-    let stalled = |_| Failure::client(StatusCode::REQUEST_TIMEOUT, "the request's body stopped coming");
-    let broken = |why| {
-        Failure::client(StatusCode::BAD_REQUEST, format!("the request's body cannot be read: {}", net::cause(&why)))
-    };
-    let frame = timeout(STALL_LIMIT, body.frame()).await.map_err(stalled)?.transpose().map_err(broken)?;
-    Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+/// A body that fails when it stops coming.
+struct Watched {
+    body: Incoming,
+    silence: Option<Pin<Box<Sleep>>>,
 }
 
-pub(super) async fn read(mut body: Incoming) -> Result<Bytes, Failure> {
-    let too_large =
-        || Failure::client(StatusCode::PAYLOAD_TOO_LARGE, format!("the request is larger than {} MiB", MAX_BODY >> 20));
-    let announced =
-        usize::try_from(body.size_hint().lower()).ok().filter(|size| *size <= MAX_BODY).ok_or_else(too_large)?;
-    let mut whole = Vec::with_capacity(announced);
-    while let Some(chunk) = next(&mut body).await? {
-        let size = Some(whole.len() + chunk.len()).filter(|size| *size <= MAX_BODY).ok_or_else(too_large)?;
-        if size > whole.capacity() {
-            whole.reserve_exact((size * 2).min(MAX_BODY) - whole.len());
+impl Body for Watched {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        if let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(cx) {
+            self.silence = None;
+            return Poll::Ready(frame.map(|frame| frame.map_err(io::Error::other)));
         }
-        whole.extend_from_slice(&chunk);
+        ready!(self.silence.get_or_insert_with(|| Box::pin(tokio::time::sleep(STALL_LIMIT))).as_mut().poll(cx));
+        Poll::Ready(Some(Err(io::ErrorKind::TimedOut.into())))
     }
-    Ok(whole.into())
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+fn refusal(why: &ReadError<io::Error>) -> Failure {
+    let status = match why {
+        ReadError::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+        ReadError::Broken(why) if why.kind() == io::ErrorKind::TimedOut => StatusCode::REQUEST_TIMEOUT,
+        ReadError::Broken(_) => StatusCode::BAD_REQUEST,
+    };
+    Failure::client(status, format!("the request's body cannot be read: {why}"))
+}
+
+pub(super) async fn read(body: Incoming) -> Result<Bytes, Failure> {
+    net::read(Watched { body, silence: None }, MAX_BODY).await.map_err(|why| refusal(&why))
 }
 
 /// A body that came in one piece can be sent twice, and so over a reused connection. Any other streams.
-pub(super) async fn pass(mut body: Incoming) -> Result<Payload, Failure> {
-    let first = next(&mut body).await?;
+pub(super) async fn pass(body: Incoming) -> Result<Payload, Failure> {
+    let mut body = Watched { body, silence: None };
+    let first = body.frame().await.transpose().map_err(|why| refusal(&why.into()))?;
     if first.is_none() || body.is_end_stream() {
-        return Ok(Payload::Whole(first.into_iter().collect()));
+        return Ok(Payload::Whole(first.and_then(|frame| frame.into_data().ok()).into_iter().collect()));
     }
-    let rest = stream::try_unfold(body, async |mut body| match next(&mut body).await {
-        Ok(chunk) => Ok(chunk.map(|chunk| (chunk, body))),
-        Err(failure) => Err(failure.message),
-    });
-    Ok(Payload::Stream(reqwest::Body::wrap_stream(stream::iter(first.map(Ok)).chain(rest))))
+    Ok(Payload::Stream(StreamBody::new(stream::iter(first.map(Ok)).chain(BodyStream::new(body))).boxed_unsync()))
 }

@@ -40,10 +40,14 @@ fn can_load_a_model(method: &Method, path: &str) -> bool {
 }
 
 /// The model that a path or its query names.
-fn model_in(url: &url::Url) -> Option<String> {
+fn model_in(url: &hyper::Uri) -> Option<String> {
     let in_path = url.path().strip_prefix("/upstream/").and_then(|rest| rest.split('/').next());
     let in_path = in_path.map(|id| percent_encoding::percent_decode_str(id).decode_utf8_lossy());
-    Some(in_path.or_else(|| Some(url.query_pairs().find(|(key, _)| key == "model")?.1))?.into_owned())
+    Some(
+        in_path
+            .or_else(|| Some(url::form_urlencoded::parse(url.query()?.as_bytes()).find(|(key, _)| key == "model")?.1))?
+            .into_owned(),
+    )
 }
 
 pub(super) async fn handle(
@@ -60,7 +64,7 @@ pub(super) async fn handle(
     let upgrade = protocol.is_some().then(|| hyper::upgrade::on(&mut request));
     let (mut head, incoming) = request.into_parts();
     let target = head.uri.path_and_query().and_then(|target| target.as_str().get(prefix..)).unwrap_or("/");
-    let url = studio.upstream.url_for(target).map_err(|why| Failure::client(StatusCode::BAD_REQUEST, why))?;
+    let url = studio.upstream.target_for(target)?;
     forward::outbound(&mut head.headers);
     if let Some(protocol) = protocol {
         forward::ask_for_upgrade(&mut head.headers, protocol);

@@ -54,7 +54,7 @@ pub(super) async fn handle(studio: &Arc<Studio>, request: Request<Incoming>) -> 
     response
 }
 
-/// The HTTP client would resolve dot segments, and so turn `/v1/../logs` into a path that we had not judged.
+/// The upstream would resolve dot segments, and so turn `/v1/../logs` into a path that we had not judged.
 fn has_dot_segment(path: &str) -> bool {
     path.contains(['.', '%', '\\']) && {
         let decoded = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
@@ -117,7 +117,8 @@ async fn dispatch(studio: &Arc<Studio>, mut request: Request<Incoming>) -> Resul
             let mut headers = head.headers;
             let host = headers.remove(header::HOST).unwrap_or(HeaderValue::from_static(""));
             forward::outbound(&mut headers);
-            let client = chat::Client { url: studio.upstream.chat_url(head.uri.query()), headers, host, delivery };
+            let client =
+                chat::Client { target: studio.upstream.chat_target(head.uri.query())?, headers, host, delivery };
             Ok(chat::respond(studio.clone(), client, body::read(body).await?).await)
         }
     }

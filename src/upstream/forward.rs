@@ -43,7 +43,7 @@ pub fn outbound(headers: &mut HeaderMap) {
 }
 
 /// Takes a response's headers, fit for the client.
-pub fn take_headers(response: &mut reqwest::Response) -> HeaderMap {
+pub fn take_headers(response: &mut super::Response) -> HeaderMap {
     let mut headers = std::mem::take(response.headers_mut());
     scrub(&mut headers, |name| name == "set-cookie" || name.starts_with("access-control-"));
     headers
@@ -55,28 +55,28 @@ pub fn ask_for_upgrade(headers: &mut HeaderMap, protocol: HeaderValue) {
 }
 
 /// The response as it comes. `held` is dropped when its body has ended or the client has left.
-pub fn relay<T: Send + Unpin + 'static>(mut response: reqwest::Response, held: T) -> Response {
+pub fn relay<T: Send + Unpin + 'static>(mut response: super::Response, held: T) -> Response {
     let (status, headers) = (response.status(), take_headers(&mut response));
-    net::respond(status, headers, Relayed { body: response.into(), _held: held, broken: None }.boxed_unsync())
+    net::respond(status, headers, Relayed { body: response.into_body(), _held: held, broken: None }.boxed_unsync())
 }
 
 /// Answers a 101 in kind, and copies bytes both ways until one side closes.
-pub fn tunnel(mut response: reqwest::Response, client: OnUpgrade) -> Response {
+pub fn tunnel(mut response: super::Response, client: OnUpgrade) -> Response {
     let protocol = response.headers().get(header::UPGRADE).cloned();
     let (status, mut headers) = (response.status(), take_headers(&mut response));
     ask_for_upgrade(&mut headers, protocol.unwrap_or(HeaderValue::from_static("websocket")));
     tokio::spawn(async move {
-        if let (Ok(client), Ok(mut upstream)) = tokio::join!(client, response.upgrade()) {
-            let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut upstream).await;
+        if let (Ok(client), Ok(upstream)) = tokio::join!(client, hyper::upgrade::on(&mut response)) {
+            let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(upstream)).await;
         }
     });
     net::respond(status, headers, net::full(""))
 }
 
 struct Relayed<T> {
-    body: reqwest::Body,
+    body: super::Reply,
     _held: T,
-    broken: Option<reqwest::Error>,
+    broken: Option<hyper::Error>,
 }
 
 impl<T: Unpin> Body for Relayed<T> {

@@ -2,35 +2,38 @@
 
 mod abilities;
 pub mod forward;
+mod pool;
 pub mod refusal;
 pub mod unload;
 
-use std::{cell::Cell, convert::Infallible, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 pub use abilities::Abilities;
 use bytes::Bytes;
+use http_body_util::{BodyExt, StreamBody};
 use hyper::{
-    Method,
-    header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
+    Method, Uri,
+    body::Frame,
+    header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HOST, HeaderMap, HeaderName, HeaderValue},
 };
+use pool::Pool;
+pub use pool::Reply;
 use serde_json::Value;
-use url::Url;
 
 use crate::{config, net};
+
+pub type Response = hyper::Response<Reply>;
 
 /// The headers in which a client may present a key.
 pub const KEY_HEADERS: [HeaderName; 2] = [AUTHORIZATION, HeaderName::from_static("x-api-key")];
 
-tokio::task_local! {
-    /// Whether the request in hand had a connection made for it. reqwest does not tell.
-    static CONNECTED: Cell<bool>;
-}
-
 #[derive(Debug, thiserror::Error)]
-#[error("the upstream at {server} did not answer: {}", net::cause(.source))]
+#[error("the upstream at {server} did not answer: {cause}")]
 pub struct Error {
     server: String,
-    source: reqwest::Error,
+    cause: String,
+    /// Nothing listens at the address, as opposed to something that is slow or out of reach.
+    is_down: bool,
 }
 
 impl From<Error> for net::Failure {
@@ -42,34 +45,32 @@ impl From<Error> for net::Failure {
 pub enum Payload {
     /// All of the body, in pieces.
     Whole(Vec<Bytes>),
-    Stream(reqwest::Body),
+    Stream(net::Body),
 }
 
 pub struct Upstream {
-    pooled: reqwest::Client,
-    /// Never reuses a connection.
-    fresh: reqwest::Client,
+    pool: Arc<Pool>,
+    /// For requests of our own.
+    client: reqwest::Client,
     origin: String,
+    host: HeaderValue,
     /// What `/v1` stands for.
     base: String,
-    chat: Url,
+    chat: Uri,
     key: Option<HeaderValue>,
     learnt: abilities::Learnt,
 }
 
 impl Upstream {
-    pub fn new(config: &config::Upstream) -> reqwest::Result<Self> {
+    pub fn new(config: &config::Upstream) -> io::Result<Self> {
         let origin = config.url.origin().to_owned();
         let given = config.url.base().trim_end_matches("/chat/completions").trim_end_matches("/models");
         let base = if given == origin { format!("{origin}/v1") } else { given.to_owned() };
-        let note_connection = tower::util::MapResponseLayer::new(|connection| {
-            let _ = CONNECTED.try_with(|connected| connected.set(true));
-            connection
-        });
         Ok(Self {
-            pooled: net::client(&config.url).connector_layer(note_connection).build()?,
-            fresh: net::client(&config.url).pool_max_idle_per_host(0).build()?,
-            chat: format!("{base}/chat/completions").parse().expect("a URL with a longer path is a URL"),
+            pool: Pool::new(&origin)?,
+            client: net::client(&config.url).build().map_err(io::Error::other)?,
+            host: origin.rsplit('/').next().unwrap_or_default().parse().map_err(io::Error::other)?,
+            chat: format!("{}/chat/completions", base.trim_start_matches(&origin)).parse().map_err(io::Error::other)?,
             key: config.url.authorization(config.api_key.as_ref()),
             learnt: abilities::learnt(),
             origin,
@@ -85,18 +86,16 @@ impl Upstream {
         self.key.is_some()
     }
 
-    /// Where a client's path and query lead.
-    pub fn url_for(&self, target: &str) -> Result<Url, url::ParseError> {
-        match target.strip_prefix("/v1").filter(|rest| rest.is_empty() || rest.starts_with(['/', '?'])) {
-            Some(rest) => [&self.base, rest].concat().parse(),
-            None => [&self.origin, target].concat().parse(),
-        }
+    /// The upstream's path and query for a client's.
+    pub fn target_for(&self, target: &str) -> Result<Uri, net::Failure> {
+        let in_api = target.strip_prefix("/v1").filter(|rest| rest.is_empty() || rest.starts_with(['/', '?']));
+        let target =
+            in_api.map_or(target.to_owned(), |rest| [self.base.trim_start_matches(&self.origin), rest].concat());
+        target.try_into().map_err(|why| net::Failure::client(hyper::StatusCode::BAD_REQUEST, why))
     }
 
-    pub fn chat_url(&self, query: Option<&str>) -> Url {
-        let mut url = self.chat.clone();
-        url.set_query(query);
-        url
+    pub fn chat_target(&self, query: Option<&str>) -> Result<Uri, net::Failure> {
+        query.map_or_else(|| Ok(self.chat.clone()), |query| self.target_for(&format!("/v1/chat/completions?{query}")))
     }
 
     /// A route of the server's own API, which stands beside `/v1`.
@@ -109,32 +108,32 @@ impl Upstream {
     pub async fn send(
         &self,
         method: Method,
-        url: &Url,
+        target: &Uri,
         headers: &HeaderMap,
         payload: Payload,
-    ) -> Result<reqwest::Response, Error> {
+    ) -> Result<Response, Error> {
         let request = |body, length: Option<usize>| {
-            let mut request = reqwest::Request::new(method.clone(), url.clone());
+            let mut request = hyper::Request::new(body);
+            (*request.method_mut(), *request.uri_mut()) = (method.clone(), target.clone());
             *request.headers_mut() = self.with_key(headers.clone());
+            request.headers_mut().insert(HOST, self.host.clone());
             request.headers_mut().extend(length.map(|length| (CONTENT_LENGTH, length.into())));
-            *request.body_mut() = body;
             request
         };
-        let sent = match payload {
-            Payload::Stream(body) => self.fresh.execute(request(Some(body), None)).await,
+        let (body, length) = match payload {
+            Payload::Stream(body) => (body, None),
             Payload::Whole(pieces) => {
                 let length = (!pieces.is_empty()).then(|| pieces.iter().map(Bytes::len).sum());
-                let first =
-                    async { (self.pooled.execute(request(joined(&pieces), length)).await, CONNECTED.with(Cell::get)) };
-                match CONNECTED.scope(Cell::new(false), first).await {
-                    (Err(error), false) if !error.is_connect() => {
-                        self.fresh.execute(request(joined(&pieces), length)).await
-                    }
-                    (sent, _) => sent,
+                if let Some(link) = self.pool.reuse()
+                    && let Ok(response) = self.pool.send(link, request(joined(&pieces), length)).await
+                {
+                    return Ok(response);
                 }
+                (joined(&pieces), length)
             }
         };
-        sent.map_err(|source| self.error(source))
+        let anew = async { self.pool.send(self.pool.connect().await?, request(body, length)).await };
+        Box::pin(anew).await.map_err(|why| self.error(&why))
     }
 
     fn with_key(&self, mut headers: HeaderMap) -> HeaderMap {
@@ -145,13 +144,13 @@ impl Upstream {
         headers
     }
 
-    fn error(&self, source: reqwest::Error) -> Error {
-        Error { server: self.origin.clone(), source: source.without_url() }
+    fn error(&self, error: &(dyn std::error::Error + 'static)) -> Error {
+        Error { server: self.origin.clone(), cause: net::cause(error), is_down: net::is_refused(error) }
     }
 
     /// A request of our own making. The reply is null when it is not JSON.
     pub async fn ask(&self, ask: Ask<'_>) -> Result<(hyper::StatusCode, Value), Error> {
-        let mut request = self.fresh.request(ask.method, ask.url).timeout(ask.patience);
+        let mut request = self.client.request(ask.method, ask.url).timeout(ask.patience);
         // The key is for the upstream alone, and `gpu.unload_url` may be elsewhere.
         let is_upstream = ask.url.strip_prefix(&self.origin).is_some_and(|path| path.starts_with('/'));
         request =
@@ -159,12 +158,13 @@ impl Upstream {
         if let Some(body) = ask.body {
             request = request.header(CONTENT_TYPE, "application/json").body(body);
         }
-        let mut response = request.send().await.map_err(|source| self.error(source))?;
-        let body = match net::read(&mut response, 16 << 20).await {
-            Err(net::ReadError::Broken(source)) => return Err(self.error(source)),
+        let response = request.send().await.map_err(|why| self.error(&why))?;
+        let status = response.status();
+        let body = match net::read(reqwest::Body::from(response), 16 << 20).await {
+            Err(net::ReadError::Broken(why)) => return Err(self.error(&why)),
             body => body.unwrap_or_default(),
         };
-        Ok((response.status(), serde_json::from_slice(&body).unwrap_or_default()))
+        Ok((status, serde_json::from_slice(&body).unwrap_or_default()))
     }
 }
 
@@ -192,13 +192,10 @@ pub fn credentials(headers: &HeaderMap) -> HeaderMap {
     KEY_HEADERS.into_iter().filter_map(|name| Some((name.clone(), headers.get(name)?.clone()))).collect()
 }
 
-fn joined(pieces: &[Bytes]) -> Option<reqwest::Body> {
-    match pieces {
-        [] => None,
-        [only] => Some(only.clone().into()),
-        _ => {
-            let owned: Vec<Result<Bytes, Infallible>> = pieces.iter().cloned().map(Ok).collect();
-            Some(reqwest::Body::wrap_stream(futures_util::stream::iter(owned)))
-        }
+fn joined(pieces: &[Bytes]) -> net::Body {
+    if pieces.len() < 2 {
+        return net::full(pieces.first().cloned().unwrap_or_default());
     }
+    let frames: Vec<_> = pieces.iter().map(|piece| Ok(Frame::data(piece.clone()))).collect();
+    StreamBody::new(futures_util::stream::iter(frames)).boxed_unsync()
 }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{Ask, Upstream, refusal};
-use crate::{config, net};
+use crate::config;
 
 /// llama-swap waits 10 s for a process before it kills it, and a large model takes a while to unmap.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -137,7 +137,7 @@ impl Upstream {
         let mut refused = None;
         match (&config.unload_url, &found) {
             // A server that is not running holds nothing.
-            (_, Err(Error::Silent(error))) if net::is_refused(&error.source) => return Ok(false),
+            (_, Err(Error::Silent(error))) if error.is_down => return Ok(false),
             (_, Ok((_, models))) if !models.iter().any(goes) => return Ok(false),
             (Some(custom), _) => {
                 let own = custom.authorization(None).map(|login| (AUTHORIZATION, login)).into_iter().collect();

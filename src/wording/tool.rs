@@ -10,7 +10,7 @@ pub const PROMPT: &str = "What the picture shows, in English: subject, setting, 
 
 pub const EDIT: &str = "Changes a picture in this conversation when the user asks for that, even if you cannot see it.";
 pub const EDIT_INSTRUCTION: &str = "The change to make, as an instruction in English, such as \"give the frog a hat\".";
-pub const EDIT_DESCRIPTION: &str = "The whole picture as it should look after the change, in English.";
+pub const EDIT_DESCRIPTION: &str = "A description of the new picture that includes the requested change, in English.";
 pub const PICTURE: &str = "Leave out for the latest picture. For an earlier one, give the name from its result, or \
     its number in this conversation, from 1.";
 

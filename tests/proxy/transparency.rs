@@ -176,7 +176,7 @@ async fn a_cut_stream_arrives_cut() {
 
 #[tokio::test]
 async fn only_a_request_that_died_on_a_reused_connection_is_sent_again() {
-    // It answers one request on each of its first two connections, and drops every other unanswered.
+    // It answers the first and third requests, and closes the connection on any other.
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let rig = Rig::prepare("");
     let mut command = rig.command(BINARY);
@@ -198,7 +198,7 @@ async fn only_a_request_that_died_on_a_reused_connection_is_sent_again() {
         }
     });
     let rig = rig.run_as(&mut command).await;
-    for (status, seen) in [(200, 1), (200, 3), (502, 4)] {
+    for (status, seen) in [(200, 1), (200, 3), (502, 5), (502, 6)] {
         assert_eq!((rig.say("hi").await.status, *posts.lock().unwrap()), (status, seen));
     }
 }

@@ -1,0 +1,156 @@
+//! Connections to the upstream, for what clients send through us.
+//!
+//! This is hyper without reqwest around it. reqwest does not tell whether a connection was reused, rewrites paths, and
+//! passes each token through a task of its own. Here whoever reads a response drives its connection.
+
+use std::{
+    future::poll_fn,
+    io,
+    pin::Pin,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    task::{Context, Poll, Waker, ready},
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use hyper::{
+    Request, Response, Uri,
+    body::{Body, Frame, Incoming, SizeHint},
+    client::conn::http1,
+};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream};
+use hyper_util::{client::legacy::connect::HttpConnector, rt::TokioIo};
+use tokio::net::TcpStream;
+use tower::ServiceExt;
+
+use crate::net;
+
+/// llama.cpp, vLLM and SGLang close an idle connection after 5 s.
+const IDLE: Duration = Duration::from_secs(3);
+
+type Driver = Pin<Box<dyn Future<Output = hyper::Result<()>> + Send>>;
+
+pub(super) struct Link {
+    sender: http1::SendRequest<net::Body>,
+    /// None once the connection has closed, or has been upgraded.
+    driver: Option<Driver>,
+}
+
+impl Link {
+    fn drive(&mut self, cx: &mut Context) {
+        self.driver.take_if(|driver| driver.as_mut().poll(cx).is_ready());
+    }
+
+    /// Only the connection can make `poll` ready, so only the connection needs to wake us.
+    fn poll_with<T>(&mut self, cx: &mut Context, mut poll: impl FnMut(&mut Context) -> Poll<T>) -> Poll<T> {
+        let quiet = &mut Context::from_waker(Waker::noop());
+        if let Poll::Ready(ready) = poll(quiet) {
+            return Poll::Ready(ready);
+        }
+        self.drive(cx);
+        // tokio may also hold `poll` back for the sake of other tasks, and then wakes through this context.
+        if tokio::task::coop::has_budget_remaining() { poll(quiet) } else { poll(cx) }
+    }
+
+    fn is_usable(&mut self) -> bool {
+        self.drive(&mut Context::from_waker(Waker::noop()));
+        self.driver.is_some() && self.sender.is_ready()
+    }
+}
+
+pub(super) struct Pool {
+    origin: Uri,
+    tcp: HttpConnector,
+    tls: Option<HttpsConnector<HttpConnector>>,
+    /// The most recently used last.
+    idle: Mutex<Vec<(Link, Instant)>>,
+}
+
+impl Pool {
+    pub(super) fn new(origin: &str) -> io::Result<Arc<Self>> {
+        let mut tcp = HttpConnector::new();
+        tcp.set_nodelay(true);
+        tcp.set_connect_timeout(Some(net::CONNECT_LIMIT));
+        tcp.set_keepalive(Some(Duration::from_secs(60)));
+        tcp.enforce_http(false);
+        let secure = origin.starts_with("https").then(|| {
+            HttpsConnectorBuilder::new()
+                .with_provider_and_platform_verifier(rustls::crypto::aws_lc_rs::default_provider())
+        });
+        let tls = secure
+            .transpose()
+            .map_err(io::Error::other)?
+            .map(|tls| tls.https_only().enable_http1().wrap_connector(tcp.clone()));
+        let pool =
+            Arc::new(Self { origin: origin.parse().map_err(io::Error::other)?, tcp, tls, idle: Mutex::default() });
+        let swept = Arc::downgrade(&pool);
+        tokio::spawn(async move {
+            while swept.upgrade().map(|pool| pool.idle().retain(|(_, since)| since.elapsed() < IDLE)).is_some() {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+        });
+        Ok(pool)
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<(Link, Instant)>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn reuse(&self) -> Option<Link> {
+        std::iter::from_fn(|| self.idle().pop()).find_map(|(mut link, _)| link.is_usable().then_some(link))
+    }
+
+    pub(super) async fn connect(&self) -> io::Result<Link> {
+        let stream: MaybeHttpsStream<TokioIo<TcpStream>> = match &self.tls {
+            Some(tls) => tokio::time::timeout(net::CONNECT_LIMIT * 2, tls.clone().oneshot(self.origin.clone()))
+                .await?
+                .map_err(io::Error::other)?,
+            None => self.tcp.clone().oneshot(self.origin.clone()).await.map_err(io::Error::other)?.into(),
+        };
+        // Boxed, since a TLS stream's kilobyte of state would else be part of every connection.
+        let (sender, connection) = http1::handshake(Box::new(stream)).await.map_err(io::Error::other)?;
+        Ok(Link { sender, driver: Some(Box::pin(connection.with_upgrades())) })
+    }
+
+    pub(super) async fn send(
+        self: &Arc<Self>,
+        mut link: Link,
+        request: Request<net::Body>,
+    ) -> io::Result<Response<Reply>> {
+        let mut response = std::pin::pin!(link.sender.send_request(request));
+        let response =
+            poll_fn(|cx| link.poll_with(cx, |cx| response.as_mut().poll(cx))).await.map_err(io::Error::other)?;
+        Ok(response.map(|body| Reply { body, link: Some(link), pool: self.clone() }))
+    }
+}
+
+/// A response's body. Dropping it before its end closes the connection.
+pub struct Reply {
+    body: Incoming,
+    link: Option<Link>,
+    pool: Arc<Pool>,
+}
+
+impl Body for Reply {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let Self { body, link, pool } = &mut *self;
+        let Some(live) = link else { return Poll::Ready(None) };
+        let frame = ready!(live.poll_with(cx, |cx| Pin::new(&mut *body).poll_frame(cx)));
+        if frame.is_none() || body.is_end_stream() {
+            let ended = link.take().and_then(|mut link| link.is_usable().then_some(link));
+            pool.idle().extend(ended.map(|link| (link, Instant::now())));
+        }
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
