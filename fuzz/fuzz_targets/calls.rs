@@ -17,7 +17,8 @@ libfuzzer_sys::fuzz_target!(|fragments: Vec<(Option<u8>, u8, u8, u8)>| {
     for (index, id, name, arguments) in fragments {
         let pick = |from: &[&'static str], choice: u8| from[usize::from(choice) % from.len()];
         let function = json!({"name": pick(&NAMES, name), "arguments": pick(&ARGUMENTS, arguments)});
-        let call = json!({"index": index.map(|index| index % 4), "id": pick(&["", "a", "b"], id), "function": function});
+        let call =
+            json!({"index": index.map(|index| index % 4), "id": pick(&["", "a", "b"], id), "function": function});
         let event = format!("data: {}\n\n", json!({"id": "x", "choices": [{"delta": {"tool_calls": [call]}}]}));
         relay.event(event.as_bytes(), &mut answer).unwrap();
     }

@@ -75,6 +75,8 @@ async fn connection(studio: Arc<Studio>, stream: TcpStream, stop: CancellationTo
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEAD_LIMIT);
+    // A token is cheaper to copy beside its framing than to gather with it.
+    builder.writev(false);
     let mut served = std::pin::pin!(builder.serve_connection(TokioIo::new(Box::pin(stream)), service).with_upgrades());
     studio.metrics.connections.inc();
     if stop.run_until_cancelled(&mut served).await.is_none() {
