@@ -4,7 +4,9 @@ use hyper::{StatusCode, header::HeaderMap};
 use serde::Serialize;
 
 use crate::{
+    config::Endpoint,
     draw::Studio,
+    net,
     upstream::{Ask, unload},
     workflow::{Param, builtin},
 };
@@ -167,6 +169,9 @@ async fn gpu(studio: &Studio, credentials: &HeaderMap) -> Option<(Level, String)
     let config = Some(&studio.config.gpu).filter(|gpu| gpu.share)?;
     let passes_keys = !studio.upstream.has_key() && studio.config.api_keys.is_empty();
     Some(match (studio.upstream.loaded(credentials).await, &config.unload_url) {
+        (_, Some(url)) if !listens(url).await => {
+            (Level::Fault, format!("shared, but nothing listens at {url}. Start it, or correct gpu.unload_url"))
+        }
         (_, Some(url)) => {
             (Level::Ok, format!("shared; unloads with {} {url}, which is not tried here", config.unload_method))
         }
@@ -179,4 +184,10 @@ async fn gpu(studio: &Studio, credentials: &HeaderMap) -> Option<(Level, String)
         ),
         (Err(why), _) => (Level::Fault, format!("shared, but nothing could be unloaded: {why}")),
     })
+}
+
+async fn listens(server: &Endpoint) -> bool {
+    let host = server.url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    let connect = tokio::net::TcpStream::connect((host, server.url.port_or_known_default().unwrap_or_default()));
+    matches!(tokio::time::timeout(net::CONNECT_LIMIT, connect).await, Ok(Ok(_)))
 }

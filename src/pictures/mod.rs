@@ -38,6 +38,8 @@ pub enum Error {
     Remote,
     #[error("the picture cannot be converted: {0}")]
     Codec(#[from] image::ImageError),
+    #[error("the picture cannot be converted: {0}")]
+    Jpeg(#[from] jpeg_encoder::EncodingError),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

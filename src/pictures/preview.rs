@@ -2,7 +2,8 @@
 
 use std::io::Cursor;
 
-use image::{DynamicImage, ImageReader, Rgb, RgbImage, codecs::jpeg::JpegEncoder, imageops};
+use image::{DynamicImage, ImageReader, Rgb, RgbImage, imageops};
+use jpeg_encoder::{ColorType, Encoder};
 
 use super::{Error, Format, Picture};
 
@@ -24,10 +25,19 @@ fn flatten(image: DynamicImage) -> RgbImage {
 
 fn jpeg(image: &RgbImage, scale: f64, quality: u8) -> Result<Picture, Error> {
     let side = |length: u32| ((f64::from(length) * scale).round() as u32).max(1);
-    let smaller =
-        (scale < 1.0).then(|| imageops::resize(image, side(image.width()), side(image.height()), imageops::Triangle));
+    let (width, height) = (side(image.width()), side(image.height()));
+    // A box filter is quicker, and is jagged only where it has few pixels to average.
+    let shrink = || {
+        if scale < 0.5 {
+            imageops::thumbnail(image, width, height)
+        } else {
+            imageops::resize(image, width, height, imageops::Triangle)
+        }
+    };
+    let smaller = (scale < 1.0).then(shrink);
     let (image, mut bytes) = (smaller.as_ref().unwrap_or(image), Vec::new());
-    JpegEncoder::new_with_quality(&mut bytes, quality).encode_image(image)?;
+    // Not `image`'s encoder, which takes three times as long and makes larger files. A side has at most 16,384 px.
+    Encoder::new(&mut bytes, quality).encode(image, image.width() as u16, image.height() as u16, ColorType::Rgb)?;
     Ok(Picture { bytes: bytes.into(), format: Format::Jpeg, size: image.dimensions() })
 }
 
@@ -44,7 +54,7 @@ pub fn within(picture: &Picture, limit: usize) -> Result<Picture, Error> {
         return Ok(picture.clone());
     }
     let image = flatten(decode(picture)?);
-    let mut scale = (2048.0 / f64::from(image.width().max(image.height()))).min(1.0);
+    let mut scale = (1344.0 / f64::from(image.width().max(image.height()))).min(1.0);
     loop {
         let copy = jpeg(&image, scale, 75)?;
         if copy.bytes.len() <= limit || copy.size.0.max(copy.size.1) <= 16 {

@@ -121,7 +121,8 @@ fn check_gives_a_remedy_for_each_fault_and_touches_no_gpu() {
 
     rig.upstream.server.kill();
     rig.comfy.kill();
-    assert_has(rig.cli(&["check"]).1, &["correct upstream.url", "correct comfyui.url"]);
+    rig.write("drawthru.toml", format!("[gpu]\nshare = true\nunload_url = '{}/sleep'", rig.upstream.server.url));
+    assert_has(rig.cli(&["check"]).1, &["correct upstream.url", "correct comfyui.url", "correct gpu.unload_url"]);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Servers that die, disks that fail, signals, and limits.
 
+use std::time::Duration;
+
 use tokio::io::AsyncWriteExt;
 
 use crate::prelude::*;
@@ -107,7 +109,7 @@ async fn every_link_that_was_sent_outlives_a_kill_at_any_moment() {
         let mut answers: Vec<_> =
             requests.map(|request| tokio::spawn(async { request.await.ok()?.text().await.ok() })).collect();
         let first = answers.remove(0).await.unwrap();
-        tokio::time::sleep(std::time::Duration::from_millis(round * 2)).await;
+        tokio::time::sleep(Duration::from_millis(round * 2)).await;
         rig.process().kill();
         for raw in futures_util::future::join_all(answers).await.into_iter().flatten().chain([first]).flatten() {
             links.push(Answer::parse(200, raw).await.link().to_owned());
@@ -219,16 +221,41 @@ async fn a_stalled_reader_stalls_the_upstream() {
     assert_eq!((rig.upstream.open(), stalled.bytes().await.unwrap().len()), (1, size));
 }
 
+/// This takes the minute that a stalled client is given.
 #[tokio::test]
-async fn a_head_that_trickles_is_dropped() {
-    let (rig, mut seconds) = (Rig::start("").await, 0);
-    let mut socket = rig.connect().await;
-    socket.write_all(b"GET / HTTP/1.1\r\nX: ").await.unwrap();
-    while seconds < 120 && socket.write_all(b"x").await.is_ok() {
-        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-        seconds += 1;
-    }
-    assert!(seconds < 120);
+async fn clients_that_trickle_or_stall_are_dropped_and_give_the_gpu_up() {
+    let rig = shared_gpu("").await;
+    let token = bytes::Bytes::from(event(json!({"content": "x".repeat(1 << 20)}), None));
+    rig.upstream.script(move |_| Reply::events(vec![Step::Send(token.clone()); 1000]));
+    let _stalled = rig.post(CHAT, &streamed(&[user("hi")])).send().await.unwrap();
+    let trickling_head = async {
+        let mut socket = rig.connect().await;
+        socket.write_all(b"GET / HTTP/1.1\r\nX: ").await.unwrap();
+        while socket.write_all(b"x").await.is_ok() {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    };
+    let half_a_body = format!("POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{{");
+    let all = async { tokio::join!(trickling_head, rig.raw(&half_a_body), rig.say("/draw a fox")) };
+    let ((), refusal, drawing) = tokio::time::timeout(Duration::from_secs(280), all).await.unwrap();
+    assert_has(refusal, &["HTTP/1.1 408"]);
+    drawing.link();
+}
+
+#[tokio::test]
+async fn a_hung_upstream_fails_the_unload_but_holds_no_picture_back() {
+    let (rig, hang) = (shared_gpu("").await, CancellationToken::new());
+    let end = rig.comfy.slow_job();
+    let mut response = rig.post(CHAT, &streamed(&[user("draw a fox")])).send().await.unwrap();
+    until("the job runs", || !rig.comfy.is_idle()).await;
+    rig.upstream.setup().hangs = Some(hang.clone());
+    end.cancel();
+    read_until(&mut response, "Open picture").await;
+    until("the next round hangs", || rig.upstream.open() == 1).await;
+    drop(response);
+    rig.say("/draw a fox").await.failed("could not be unloaded");
+    hang.cancel();
+    assert_recovered(&rig).await;
 }
 
 #[tokio::test]

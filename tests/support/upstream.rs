@@ -118,6 +118,8 @@ pub struct Setup {
     pub kind: Kind,
     pub key: Option<&'static str>,
     pub fails_to_unload: bool,
+    /// Every request waits for this.
+    pub hangs: Option<CancellationToken>,
     /// For a soak, which would otherwise fill the memory.
     pub forgets: bool,
 }
@@ -284,7 +286,8 @@ async fn handle(State(shared): State<Arc<Shared>>, request: axum::extract::Reque
         let script = shared.script.lock().unwrap().clone();
         script(&request)
     });
-    if let Some(gate) = &reply.gate {
+    let hangs = shared.setup.lock().unwrap().hangs.clone();
+    if let Some(gate) = reply.gate.as_ref().or(hangs.as_ref()) {
         gate.cancelled().await;
     }
     let body = stream::unfold((reply.steps.into_iter(), open), async |(mut steps, mut open)| {
