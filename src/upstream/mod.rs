@@ -117,7 +117,9 @@ impl Upstream {
             (*request.method_mut(), *request.uri_mut()) = (method.clone(), target.clone());
             *request.headers_mut() = self.with_key(headers.clone());
             request.headers_mut().insert(HOST, self.host.clone());
-            request.headers_mut().extend(length.map(|length| (CONTENT_LENGTH, length.into())));
+            if let Some(length) = length {
+                request.headers_mut().insert(CONTENT_LENGTH, length.into());
+            }
             request
         };
         let (body, length) = match payload {

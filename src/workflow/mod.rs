@@ -16,7 +16,7 @@ use serde::Deserialize;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("not valid JSON: {0}; a placeholder needs quotes around it, even for a number")]
+    #[error("not valid JSON: {}", with_hint(.0))]
     Json(#[from] serde_json::Error),
     #[error(
         "this is ComfyUI's editor format; in ComfyUI choose File > Export (API), and run \"drawthru import\" on that file"
@@ -30,6 +30,10 @@ pub enum Error {
     UnknownPlaceholder { node: String, input: String, name: String },
     #[error("no {{{{prompt}}}}; put it where the picture's description goes, or run \"drawthru import\" on the file")]
     NoPrompt,
+}
+
+fn with_hint(error: &serde_json::Error) -> String {
+    error.to_string().replace("key must be a string", "a key or a placeholder needs quotes")
 }
 
 /// A workflow's `NAME.toml`.

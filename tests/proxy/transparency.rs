@@ -211,3 +211,39 @@ async fn an_upstream_that_is_down_is_named() {
     assert_eq!((answer.status, &answer.errors[0]["code"]), (502, &json!("upstream")));
     assert_has(&answer.errors[0]["message"], &[&rig.upstream.server.url, "refused"]);
 }
+
+#[tokio::test]
+async fn a_request_has_one_true_length_whether_or_not_it_was_edited() {
+    let rig = Rig::start("").await;
+    for (path, size) in [(CHAT, 1), (CHAT, 100_000), ("/v1/embeddings", 1), ("/v1/embeddings", 100_000)] {
+        for more in [json!({}), json!({"n": 2})] {
+            rig.post(path, &and(whole(&[user(&"x".repeat(size))]), more)).send().await.unwrap();
+            let seen = rig.upstream.last();
+            assert_eq!(
+                seen.headers.get_all("content-length").iter().collect::<Vec<_>>(),
+                [&seen.body.len().to_string()]
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn no_header_is_sent_twice() {
+    // hyper's server would fold equal lengths into one, and nginx refuses them.
+    let (listener, rig) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Rig::prepare("upstream.api_key = 'k'"));
+    let mut command = rig.command(BINARY);
+    command.args(["--upstream", &listener.local_addr().unwrap().to_string()]);
+    let rig = rig.run_as(&mut command).await;
+    let _client =
+        tokio::spawn(rig.post(CHAT, &and(whole(&[user("hi")]), json!({"n": 2}))).bearer_auth("theirs").send());
+    let mut head = String::new();
+    while !head.starts_with("post") {
+        let mut buffer = vec![0; 4096];
+        let size = listener.accept().await.unwrap().0.read(&mut buffer).await.unwrap();
+        head = String::from_utf8_lossy(&buffer[..size]).to_lowercase();
+    }
+    assert_eq!(
+        ["content-length:", "host:", "authorization:", "accept-encoding:"].map(|name| head.matches(name).count()),
+        [1; 4]
+    );
+}
