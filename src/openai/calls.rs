@@ -54,14 +54,25 @@ pub struct Assembler<'t> {
     relayed: bool,
     calls: Vec<Partial>,
     by_index: HashMap<u64, usize>,
-    undecided: usize,
+    /// How many of the first calls have their owner, and how many of those are the client's.
+    decided: usize,
     clients: usize,
+    has_ours: bool,
     size: usize,
 }
 
 impl<'t> Assembler<'t> {
     pub fn new(ours: &'t [&'t str], relayed: bool) -> Self {
-        Self { ours, relayed, calls: Vec::new(), by_index: HashMap::new(), undecided: 0, clients: 0, size: 0 }
+        Self {
+            ours,
+            relayed,
+            calls: Vec::new(),
+            by_index: HashMap::new(),
+            decided: 0,
+            has_ours: false,
+            clients: 0,
+            size: 0,
+        }
     }
 
     /// Adds one element of `tool_calls`, and returns the slot of the call that it belongs to. `whole` is for the calls
@@ -126,24 +137,28 @@ impl<'t> Assembler<'t> {
     fn begin(&mut self) -> usize {
         let (id, name, arguments) = Default::default();
         self.calls.push(Partial { id, name, arguments, extra_content: None, whole: false, owner: Owner::Unknown });
-        self.undecided += 1;
+
         self.calls.len() - 1
     }
 
     fn decide(&mut self, slot: usize) {
         let call = &mut self.calls[slot];
         if call.owner == Owner::Unknown {
-            self.undecided -= 1;
-            call.owner = if self.ours.contains(&&*call.name) { Owner::Ours } else { Owner::Client(self.clients) };
-            self.clients += usize::from(call.owner != Owner::Ours);
+            call.owner = if self.ours.contains(&&*call.name) { Owner::Ours } else { Owner::Client(0) };
+            self.has_ours |= call.owner == Owner::Ours;
+        }
+        // Numbers follow the order in which the calls began, whichever was named first.
+        while let Some(call) = self.calls.get_mut(self.decided).filter(|call| call.owner != Owner::Unknown) {
+            if let Owner::Client(number) = &mut call.owner {
+                (*number, self.clients) = (self.clients, self.clients + 1);
+            }
+            self.decided += 1;
         }
     }
 
     /// Takes every name as complete.
     pub fn settle(&mut self) {
-        if self.undecided > 0 {
-            (0..self.calls.len()).for_each(|slot| self.decide(slot));
-        }
+        (self.decided..self.calls.len()).for_each(|slot| self.decide(slot));
     }
 
     pub fn owner(&self, slot: usize) -> Owner {
@@ -151,7 +166,7 @@ impl<'t> Assembler<'t> {
     }
 
     pub fn is_undecided(&self) -> bool {
-        self.undecided > 0
+        self.decided < self.calls.len()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -159,7 +174,7 @@ impl<'t> Assembler<'t> {
     }
 
     pub fn has_ours(&self) -> bool {
-        self.calls.len() > self.clients + self.undecided
+        self.has_ours
     }
 
     /// The bytes of the fragments that were kept.

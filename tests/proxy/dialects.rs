@@ -150,3 +150,13 @@ async fn a_leaked_call_that_was_cut_short_is_explained() {
         .script(|_| Reply::sse(stream([json!({"content": "<tool_call>{\"name\":\"draw_picture\",\"argu"})], "length")));
     rig.say("x").await.whole("length").failed("max_tokens");
 }
+
+#[tokio::test]
+async fn the_clients_calls_are_numbered_in_order_though_the_first_is_named_last() {
+    let rig = Rig::start("").await;
+    let late = [(0, D), (1, ""), (2, "time"), (1, "weather")]
+        .map(|(index, name)| json!({"index": index, "function": function(name, "x")}));
+    rig.upstream.script(move |_| Reply::sse(of(json!(late))));
+    let answer = rig.say("x").await.whole("tool_calls");
+    assert_eq!(answer.calls.iter().map(|(name, _)| name).collect::<Vec<_>>(), ["weather", "time"]);
+}
