@@ -39,7 +39,8 @@ pub async fn run(studio: &Studio, credentials: &HeaderMap) -> Vec<Finding> {
     findings.push(finding("pictures", folder));
     findings.extend(gpu.map(|gpu| finding("GPU", gpu)));
     if studio.config.gpu.share && studio.config.review.enabled {
-        let text = "on a shared GPU each retry costs two model loads; lower review.max_tries, or put review.model in gpu.ignore_models";
+        let text = "on a shared GPU each retry costs two model loads; lower review.max_tries, or put review.model in \
+                    gpu.ignore_models";
         findings.push(finding("review", (Level::Warning, text.into())));
     }
     findings
@@ -67,7 +68,8 @@ async fn upstream(studio: &Studio, credentials: &HeaderMap) -> (Level, String) {
                 None => (
                     Level::Fault,
                     format!(
-                        "{base}/models gave {status} and no list of models. Set upstream.url to the base URL that your frontend used"
+                        "{base}/models gave {status} and no list of models. Set upstream.url to the base URL that \
+                         your frontend used"
                     ),
                 ),
             }
@@ -125,10 +127,19 @@ fn workflows(studio: &Studio) -> Vec<Finding> {
     }
     let folder = studio.config.draw.workflows.display();
     if shelf.built_in && shelf.installed.is_some() {
-        findings.push(finding("workflows", match shelf.workflows.is_empty() {
-            false => (Level::Ok, format!("there is none in {folder}, so the built-in ones are offered")),
-            true => (Level::Fault, format!("there is none in {folder}, and ComfyUI has no model for a built-in one. Add a checkpoint to ComfyUI, or run \"drawthru import\"")),
-        }));
+        findings.push(finding(
+            "workflows",
+            match shelf.workflows.is_empty() {
+                false => (Level::Ok, format!("there is none in {folder}, so the built-in ones are offered")),
+                true => (
+                    Level::Fault,
+                    format!(
+                        "there is none in {folder}, and ComfyUI has no model for a built-in one. Add a checkpoint to \
+                         ComfyUI, or run \"drawthru import\""
+                    ),
+                ),
+            },
+        ));
     }
     if let Some(name) =
         studio.config.draw.default.as_ref().filter(|name| shelf.named(name).is_none() && !shelf.workflows.is_empty())

@@ -128,7 +128,8 @@ mod tests {
 
     #[test]
     fn options_may_stand_anywhere_and_the_rest_is_the_prompt() {
-        let text = "--size=832x1216 a fox -- red  --ar 2 --SEED 18446744073709551615 at dusk —workflow \"my photo\" --negative text, blur --cfg 4.5";
+        let text = "--size=832x1216 a fox -- red  --ar 2 --SEED 18446744073709551615 at dusk —workflow \"my photo\" \
+                    --negative text, blur --cfg 4.5";
         let expected = json!({"prompt": "a fox -- red  --ar 2 at dusk", "width": 832, "height": 1216, "seed": u64::MAX,
             "workflow": "my photo", "negative": "text, blur", "cfg": 4.5});
         assert_eq!(Value::Object(parse_draw(text).unwrap()), expected);

@@ -41,14 +41,18 @@ impl Drop for Report {
         self.studio.tasks.spawn(async move {
             let mut free = Duration::ZERO;
             if let Some((mut status, turn)) = status.zip(turn)
-                && let Ok(Ok(now)) = timeout(WAIT_FOR_FREE, status.wait_for(|now| now.turn > turn && now.holder == Side::Upstream)).await
+                && let Ok(Ok(now)) =
+                    timeout(WAIT_FOR_FREE, status.wait_for(|now| now.turn > turn && now.holder == Side::Upstream)).await
             {
                 free = now.handover;
             }
             for (stage, time) in [("wait", wait), ("unload", unload), ("render", render), ("free", free)] {
                 metrics.time_stage(stage, time);
             }
-            tracing::info!("drawing {outcome}: workflow={workflow:?} tries={tries} wait={wait:.1?} unload={unload:.1?} render={render:.1?} free={free:.1?}");
+            tracing::info!(
+                "drawing {outcome}: workflow={workflow:?} tries={tries} wait={wait:.1?} unload={unload:.1?} \
+                 render={render:.1?} free={free:.1?}"
+            );
         });
     }
 }

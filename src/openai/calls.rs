@@ -99,8 +99,8 @@ impl<'t> Assembler<'t> {
         // A name comes once, in pieces, or again in every fragment.
         let more = name.strip_prefix(&call.name).unwrap_or(name);
         if call.owner != Owner::Ours {
-call.name.push_str(more);
-}
+            call.name.push_str(more);
+        }
         if let Some(extra) = fragment.get("extra_content") {
             call.extra_content = serde_json::from_str(extra.raw).ok();
         }

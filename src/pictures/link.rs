@@ -44,6 +44,11 @@ fn outside_containers(host: &str) -> String {
     if !(name.ends_with(".docker.internal") || name.ends_with(".containers.internal") || name == "drawthru") {
         return host.to_owned();
     }
-    ADVICE.call_once(|| tracing::warn!("only containers can resolve {name}, so links use localhost; if your browser is on another machine, set public_url"));
+    ADVICE.call_once(|| {
+        tracing::warn!(
+            "only containers can resolve {name}, so links use localhost; if your browser is on another machine, set \
+             public_url"
+        )
+    });
     format!("localhost{port}")
 }

@@ -39,7 +39,8 @@ pub(super) async fn handle(studio: &Studio, request: Request<Incoming>) -> Resul
     Ok(match head.uri.path() {
         "/drawthru" => with(typed(StatusCode::PERMANENT_REDIRECT, "text/plain", ""), &[("location", "drawthru/")]),
         "/drawthru/" => {
-            let policy = "default-src 'none'; connect-src 'self'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:";
+            let policy = "default-src 'none'; connect-src 'self'; script-src 'unsafe-inline'; style-src \
+                          'unsafe-inline'; img-src data:";
             with(typed(StatusCode::OK, "text/html; charset=utf-8", PAGE), &[("content-security-policy", policy)])
         }
         "/drawthru/health" => fresh_json(&json!({"status": "ok"})),

@@ -80,16 +80,18 @@ impl Words {
     }
 }
 
-const NEVER_OURS: &str = "api key|unauthorized|unauthenticated|authentication|rate limit|too many requests|quota|credit|\
-    billing|safety|policy|policies|moderation|content filter|filtered|flagged|nsfw|prohibited|inappropriate|\
-    output modalit|model not found|unknown model|no such model|invalid model|not a valid model|no router";
-const CONTEXT: &str = "context length|context size|context window|context limit|maximum context|n ctx|prompt is too long|\
-    prompt too long|input is too long|too many tokens|maximum model length|token limit|maximum number of tokens|max seq len";
+const NEVER_OURS: &str = "api key|unauthorized|unauthenticated|authentication|rate limit|too many \
+                          requests|quota|credit|billing|safety|policy|policies|moderation|content \
+                          filter|filtered|flagged|nsfw|prohibited|inappropriate|output modalit|model not \
+                          found|unknown model|no such model|invalid model|not a valid model|no router";
+const CONTEXT: &str = "context length|context size|context window|context limit|maximum context|n ctx|prompt is too \
+                       long|prompt too long|input is too long|too many tokens|maximum model length|token \
+                       limit|maximum number of tokens|max seq len";
 /// Not "picture", which is our own schema's word, and may be quoted back.
 const IMAGES: &str = "image|vision|visual|multimodal|multi modal|mmproj";
 const TOOLS: &str = "tool|function";
-const CANNOT: &str = "not support|unsupported|doesn t support|only support|not enabled|disabled|not a multimodal|\
-    not a vision|not multimodal|no endpoints|not available|not capable|text only|no vision|requires";
+const CANNOT: &str = "not support|unsupported|doesn t support|only support|not enabled|disabled|not a multimodal|not \
+                      a vision|not multimodal|no endpoints|not available|not capable|text only|no vision|requires";
 
 pub fn classify(status: u16, body: &str, model: &str) -> Cause {
     let words = Words::of(body, model);
@@ -103,12 +105,15 @@ pub fn classify(status: u16, body: &str, model: &str) -> Cause {
     } else if is_crash && words.any("out of memory|failed to start|exited") {
         Cause::Final
     } else if words.any("not support tool|not support function") {
- Cause::NoTools
-} else if let Some(fault) = image_fault(status, &words) {
+        Cause::NoTools
+    } else if let Some(fault) = image_fault(status, &words) {
         Cause::Image(fault)
     } else if words.any("tool choice") && !words.any("auto tool choice") {
         Cause::ToolChoice
-    } else if words.any("tool call id|tool call arguments|thought signature|reasoning content|alternate|jinja exception|after role|role tool") {
+    } else if words.any(
+        "tool call id|tool call arguments|thought signature|reasoning content|alternate|jinja exception|after \
+         role|role tool",
+    ) {
         Cause::History
     } else if words.any(TOOLS) && words.any(CANNOT) && !words.any("schema|parameters|parallel") {
         Cause::NoTools
@@ -136,12 +141,13 @@ fn image_fault(status: u16, words: &Words) -> Option<ImageFault> {
             ImageFault::WrongRole,
         ),
         (
-            "too many|at most|only one|only 1 |single image|one image|more than one|multiple images|number of images|images per",
+            "too many|at most|only one|only 1 |single image|one image|more than one|multiple images|number of \
+             images|images per",
             ImageFault::TooMany,
         ),
         (
-            "format|base64 encoded|decod|corrupt|failed to load|invalid image|unsupported image|identify|mime|media type|\
-          download|fetch|webp|gif |too small|not a valid",
+            "format|base64 encoded|decod|corrupt|failed to load|invalid image|unsupported image|identify|mime|media \
+             type|download|fetch|webp|gif |too small|not a valid",
             ImageFault::Unreadable,
         ),
         ("too large|too big|exceed|dimension|resolution|pixels|mb ", ImageFault::TooLarge),

@@ -61,13 +61,15 @@ pub fn images_removed(count: usize, fault: ImageFault) -> String {
         other => super::user::refused_because(other),
     };
     format!(
-        "[{what} removed from this message, because {why}. You have not seen {them}: say so, and do not guess at the content.]"
+        "[{what} removed from this message, because {why}. You have not seen {them}: say so, and do not guess at the \
+         content.]"
     )
 }
 
 pub const REVIEW: &str = "You check a picture that was just drawn. Almost every picture should be kept. Answer RETRY \
-    only if the main subject is missing, the picture is mangled or mere noise, or it shows the wrong thing. Style, \
-    taste and small flaws are no reason. If in doubt, keep. Begin your answer with KEEP or RETRY, then give one short reason.";
+                          only if the main subject is missing, the picture is mangled or mere noise, or it shows the \
+                          wrong thing. Style, taste and small flaws are no reason. If in doubt, keep. Begin your \
+                          answer with KEEP or RETRY, then give one short reason.";
 
 pub fn review_request(instructions: &str, prompt: &str) -> String {
     format!("{instructions}\n\nThe request was: {prompt}")

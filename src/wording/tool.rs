@@ -12,7 +12,7 @@ pub const EDIT: &str = "Changes a picture in this conversation when the user ask
 pub const EDIT_INSTRUCTION: &str = "The change to make, as an instruction in English, such as \"give the frog a hat\".";
 pub const EDIT_DESCRIPTION: &str = "A description of the new picture that includes the requested change, in English.";
 pub const PICTURE: &str = "Leave out for the latest picture. For an earlier one, give the name from its result, or \
-    its number in this conversation, from 1.";
+                           its number in this conversation, from 1.";
 
 pub const SEED: &str =
     "Leave out for a new picture. Give it only if the user names a seed or wants an earlier one again.";
@@ -24,8 +24,8 @@ pub fn negative(default: &str) -> String {
 
 pub fn width(default: u32, short: u32, long: u32, (least, most): (f64, f64)) -> String {
     format!(
-        "Pixels, default {default}, range {least}-{most}. Tall, vertical or portrait: \"width\": {short}, \"height\": {long}. \
-         Wide: \"width\": {long}, \"height\": {short}."
+        "Pixels, default {default}, range {least}-{most}. Tall, vertical or portrait: \"width\": {short}, \"height\": \
+         {long}. Wide: \"width\": {long}, \"height\": {short}."
     )
 }
 

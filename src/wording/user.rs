@@ -87,7 +87,8 @@ pub fn usage(why: &str) -> String {
 
 pub const CUT_SHORT: &str =
     "the model ran out of tokens in the middle of its call. Raise the response length (max_tokens)";
-pub const OUT_OF_TOKENS: &str = "the model ran out of tokens before it said anything. If it was about to draw, raise the response length (max_tokens)";
+pub const OUT_OF_TOKENS: &str = "the model ran out of tokens before it said anything. If it was about to draw, raise \
+                                 the response length (max_tokens)";
 pub const BAD_ARGUMENTS: &str = "the call's arguments are not a JSON object";
 pub const NOTHING_TO_EDIT: &str = "there is no picture in this conversation to edit";
 pub const SOURCE_GONE: &str = "the picture to edit is not stored here. Attach it";

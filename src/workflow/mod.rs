@@ -19,7 +19,8 @@ pub enum Error {
     #[error("not valid JSON: {}", with_hint(.0))]
     Json(#[from] serde_json::Error),
     #[error(
-        "this is ComfyUI's editor format; in ComfyUI choose File > Export (API), and run \"drawthru import\" on that file"
+        "this is ComfyUI's editor format; in ComfyUI choose File > Export (API), and run \"drawthru import\" on that \
+         file"
     )]
     UiFormat,
     #[error("there are no ComfyUI nodes in it; in ComfyUI choose File > Export (API)")]

@@ -52,16 +52,12 @@ async fn assert_outcome(rig: &Rig, model: &str, kind: &str, status: u16, body: &
     }
     let drawn = [user("a"), assistant(&rig.say("/draw a fox").await.text), with_image("c", PHOTO)];
     match kind {
-        "tools_unsupported" | "context_overflow" => {
-            let (answer, attempts) = ask(&drawn, |request| request.text().contains("draw_picture")).await;
-            assert!(
-                answer.text == "Fine." && attempts.last().unwrap().images().contains(&PHOTO),
-                "{body}: {}",
-                answer.raw
-            );
-        }
-        "history_rejected" => {
-            let (answer, attempts) = ask(&drawn, |request| request.text().contains("tool_calls")).await;
+        "tools_unsupported" | "context_overflow" | "history_rejected" => {
+            let refuses: fn(&Request) -> bool = match kind {
+                "history_rejected" => |request| request.text().contains("tool_calls"),
+                _ => |request| request.text().contains("draw_picture"),
+            };
+            let (answer, attempts) = ask(&drawn, refuses).await;
             assert!(
                 answer.text == "Fine." && attempts.last().unwrap().images().contains(&PHOTO),
                 "{body}: {}",

@@ -19,13 +19,15 @@ pub enum Error {
     #[error("the graph is larger than 4 MiB")]
     TooLarge,
     #[error(
-        "this picture has no ComfyUI graph in it (editors and chat apps remove it); use the PNG from ComfyUI's output folder, or File > Export (API)"
+        "this picture has no ComfyUI graph in it (editors and chat apps remove it); use the PNG from ComfyUI's output \
+         folder, or File > Export (API)"
     )]
     NoGraph,
     #[error("no node saves or previews a picture; add a Save Image node in ComfyUI, and export again")]
     NoOutput,
     #[error(
-        "no prompt text leads to the picture; type {{{{prompt}}}} into the box that takes the description in ComfyUI, export again and import that"
+        "no prompt text leads to the picture; type {{{{prompt}}}} into the box that takes the description in ComfyUI, \
+         export again and import that"
     )]
     NoPrompt,
     #[error("node {node}: drawthru has nothing to put in SillyTavern's {name}; write the real value in its place")]
@@ -90,7 +92,8 @@ impl Proposal {
             .map(|side| self.defaults.get(&side).and_then(|side| side.as_u64()).unwrap_or_default());
         let step = if sides.iter().all(|side| side % 16 == 0) { 16 } else { 8 };
         format!(
-            "# Tells the model when to choose this workflow.\ndescription = \"\"\nsize_step = {step}\n\n[defaults]\n{defaults}"
+            "# Tells the model when to choose this workflow.\ndescription = \"\"\nsize_step = \
+             {step}\n\n[defaults]\n{defaults}"
         )
     }
 }

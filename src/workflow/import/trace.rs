@@ -156,11 +156,20 @@ impl Proposal {
         let old = self.value(first).cloned().or_else(|| selected_side(&self.graph, self.graph.input(node, name)?));
         match (param, old.and_then(|old| as_default(param, &old))) {
             (Param::Seed | Param::Image, _) => {}
-            (Param::Prompt, Some(old)) => self.changes.push(format!("replaced the whole prompt, any trigger word included: {old}")),
-            (Param::Prompt, None) => self.doubts.push(format!("the prompt of node {node} was computed by other nodes; they are bypassed, with anything that they added")),
+            (Param::Prompt, Some(old)) => {
+                self.changes.push(format!("replaced the whole prompt, any trigger word included: {old}"))
+            }
+            (Param::Prompt, None) => self.doubts.push(format!(
+                "the prompt of node {node} was computed by other nodes; they are bypassed, with anything that they \
+                 added"
+            )),
             (_, Some(old)) => drop(self.defaults.insert(param, old)),
             // With no default to take, a placeholder would change the picture.
-            (_, None) => return self.doubts.push(format!("the {param} of node {node} is computed by other nodes, so the model cannot set it")),
+            (_, None) => {
+                return self.doubts.push(format!(
+                    "the {param} of node {node} is computed by other nodes, so the model cannot set it"
+                ));
+            }
         }
         for (node, name) in slots {
             self.graph.set(node, name, param.placeholder().into());
