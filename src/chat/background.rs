@@ -25,8 +25,11 @@ pub(super) fn is_background(request: &ChatRequest) -> bool {
     let aside = !request.streamed && messages.len() <= 2;
     // Open WebUI's RAG template also begins "### Task:", but it wraps a real turn, around a context.
     let is_task = last.starts_with("### Task:") && !last.contains("/context>");
+    // A template that an admin rewrote, Open WebUI's own choosing of tools, and Hugging Face's chat-ui.
+    let quotes_a_chat = last.trim_end_matches("\\n").ends_with("/chat_history>")
+        || first.starts_with("Available Tools: ")
+        || last.starts_with("User message:");
     OPENINGS.iter().any(|opening| last.starts_with(opening))
         || (is_task && (last.contains("/chat_history>") || (aside && last.contains("autocompletion"))))
-        // A template that an admin rewrote, Open WebUI's own choosing of tools, and Hugging Face's chat-ui.
-        || (aside && (last.trim_end_matches("\\n").ends_with("/chat_history>") || first.starts_with("Available Tools: ") || last.starts_with("User message:")))
+        || (aside && quotes_a_chat)
 }

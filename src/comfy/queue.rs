@@ -50,8 +50,8 @@ impl Comfy {
         while Instant::now() < deadline {
             let _ = self.bytes(self.post("/queue", &json!({"delete": [id]}))).await;
             match self.insist(|| self.queue()).await.map(|queue| queue.place_of(id)) {
-                // An old ComfyUI ignores the id and stops whoever is running, hence the look at the queue. A job that is
-                // only starting forgets the interrupt, hence the loop.
+                // An old ComfyUI ignores the id and stops whoever is running, hence the look at the queue. A job that
+                // is only starting forgets the interrupt, hence the loop.
                 Ok(Some(Place::Running)) => drop(self.bytes(self.post("/interrupt", &json!({"prompt_id": id}))).await),
                 Ok(Some(Place::Waiting { .. })) | Err(Error::Slow) => {}
                 Ok(None) | Err(_) => return,

@@ -98,6 +98,13 @@ pub struct Pictures {
     pub keep_workflow: bool,
 }
 
+impl Config {
+    /// `public_url`, less the `/v1` that people paste with it.
+    pub fn public_base(&self) -> Option<&str> {
+        Some(self.public_url.as_ref()?.base().trim_end_matches("/v1"))
+    }
+}
+
 impl Default for Config {
     fn default() -> Self {
         Self {

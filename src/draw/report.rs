@@ -46,13 +46,12 @@ impl Drop for Report {
             {
                 free = now.handover;
             }
+            let mut line = format!("drawing {outcome}: workflow={workflow:?} tries={tries}");
             for (stage, time) in [("wait", wait), ("unload", unload), ("render", render), ("free", free)] {
                 metrics.time_stage(stage, time);
+                line += &format!(" {stage}={:.2}s", time.as_secs_f64());
             }
-            tracing::info!(
-                "drawing {outcome}: workflow={workflow:?} tries={tries} wait={wait:.1?} unload={unload:.1?} \
-                 render={render:.1?} free={free:.1?}"
-            );
+            tracing::info!("{line}");
         });
     }
 }

@@ -120,7 +120,8 @@ pub(super) fn choose_workflow<'s>(shelf: &'s Shelf, order: &Order) -> Result<&'s
     Ok(named.or_else(|| candidates.clone().find(has_model)).unwrap_or(default))
 }
 
-/// A value for each placeholder but the image. A model's mistakes are mended; a name that a person mistyped is an error.
+/// A value for each placeholder but the image. A model's mistakes are mended; a name that a person mistyped is an
+/// error.
 pub(super) fn values(workflow: &Workflow, order: &Order) -> Result<Values, Error> {
     let (arguments, defaults) = (&order.arguments, &workflow.defaults);
     let (width, height) = size(workflow, order);

@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use humantime::format_duration as time;
 use hyper::{StatusCode, header::HeaderMap};
 use tokio::sync::{Notify, watch};
 use tokio_util::task::TaskTracker;
@@ -24,9 +25,9 @@ use crate::{
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("the language model kept the GPU for {} (gpu.wait), and a running answer is never cut", humantime::format_duration(*.0))]
+    #[error("the language model kept the GPU for {} (gpu.wait), and a running answer is never cut", time(*.0))]
     UpstreamBusy(Duration),
-    #[error("ComfyUI kept the GPU for {} (gpu.wait). Try again when the drawing is done", humantime::format_duration(*.0))]
+    #[error("ComfyUI kept the GPU for {} (gpu.wait). Try again when the drawing is done", time(*.0))]
     ComfyBusy(Duration),
     #[error("the language model could not be unloaded: {0}")]
     Unload(String),

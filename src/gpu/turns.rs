@@ -162,7 +162,8 @@ impl<T: Clone> Keeper<T> {
                 let deadline = self.queue[first].since.max(self.since) + waited;
                 if deadline <= now {
                     self.queue.remove(first).map(|waiter| waiter.reply.send(Err(Refused::Waited(waited))));
-                    // Or a line of drawings, each failing in its turn, would hold the chats for as long as one stream runs.
+                    // Or a line of drawings, each failing in its turn, would hold the chats for as long as one stream
+                    // runs.
                     if holder == Side::Upstream {
                         self.answer(holder, Ok(Duration::ZERO));
                     }

@@ -9,10 +9,8 @@ use crate::{config::Config, net::header};
 
 /// `host` is the request's `Host`, which `headers` may no longer have.
 pub fn url(config: &Config, host: &str, headers: &HeaderMap, id: Id) -> String {
-    let base = config.public_url.as_ref().map_or_else(
-        || guess(config, host, headers),
-        |public| public.base().trim_end_matches("/v1").replace('(', "%28").replace(')', "%29"),
-    );
+    let public = config.public_base().map(|base| base.replace('(', "%28").replace(')', "%29"));
+    let base = public.unwrap_or_else(|| guess(config, host, headers));
     format!("{base}{PATH}{id}")
 }
 

@@ -165,7 +165,8 @@ impl Picture {
         ["data:", self.format.mime(), ";base64,", &self.base64()].concat()
     }
 
-    /// The same pixels without the graph, which holds the prompt. ComfyUI puts it in a PNG's text and in other formats' EXIF.
+    /// The same pixels without the graph, which holds the prompt. ComfyUI puts it in a PNG's text and in other formats'
+    /// EXIF.
     pub fn without_graph(self) -> Result<Self, Error> {
         let mut parts = DynImage::from_bytes(self.bytes).ok().flatten().ok_or(Error::Unreadable)?;
         match &mut parts {

@@ -102,7 +102,8 @@ impl Store {
         tokio::task::spawn_blocking(move || store.tidy());
     }
 
-    /// Removes what a killed process left half written, and the oldest pictures beyond `max_size`. No other file is touched.
+    /// Removes what a killed process left half written, and the oldest pictures beyond `max_size`. No other file is
+    /// touched.
     fn tidy(&self) {
         let age = |time: SystemTime| time.elapsed().unwrap_or_default();
         let mut pictures = Vec::new();

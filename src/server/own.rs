@@ -99,11 +99,17 @@ fn status(studio: &Studio) -> Value {
         .map(|workflow| json!({"name": workflow.name, "description": workflow.description, "edits": workflow.edits()}));
     let gpu = studio.gpu.status().map(|status| *status.borrow()).map(|now| {
         let holder = if now.holder == Side::Comfy { "comfyui" } else { "upstream" };
-        json!({"holder": holder, "changing_hands": now.changing_hands, "working": now.working, "requests_waiting": now.waiting[0], "drawings_waiting": now.waiting[1]})
+        json!({
+            "holder": holder,
+            "changing_hands": now.changing_hands,
+            "working": now.working,
+            "requests_waiting": now.waiting[Side::Upstream as usize],
+            "drawings_waiting": now.waiting[Side::Comfy as usize],
+        })
     });
     json!({
         "version": env!("CARGO_PKG_VERSION"),
-        "base_url": studio.config.public_url.as_ref().map(|public| format!("{}/v1", public.base().trim_end_matches("/v1"))),
+        "base_url": studio.config.public_base().map(|base| format!("{base}/v1")),
         "workflows": workflows.collect::<Value>(),
         "drawings": studio.metrics.drawing.get(),
         "gpu": gpu,

@@ -47,7 +47,8 @@ pub fn message(body: &str) -> String {
     envelope.as_ref().and_then(inside).unwrap_or_else(|| body.trim().chars().take(2000).collect())
 }
 
-/// The status that an error inside a 200 gives for itself. Without one it counts as a plain refusal, and bare text as a crash.
+/// The status that an error inside a 200 gives for itself. Without one it counts as a plain refusal, and bare text as a
+/// crash.
 pub fn inner_status(body: &str) -> u16 {
     let Ok(body) = serde_json::from_str::<Value>(body) else { return 500 };
     let code = [&body["error"]["code"], &body["error"]["status"], &body["code"]].into_iter().find_map(Value::as_u64);

@@ -27,10 +27,14 @@ pub enum Error {
     NoNodes,
     #[error("node {0} has no class_type; install the custom node that ComfyUI shows as missing, and export again")]
     NoClass(String),
-    #[error("node {node}, input {input}: unknown placeholder {{{{{name}}}}}; use one of {}", Param::ALL.map(Param::name).join(", "))]
+    #[error("node {node}, input {input}: unknown placeholder {{{{{name}}}}}; use one of {}", known())]
     UnknownPlaceholder { node: String, input: String, name: String },
     #[error("no {{{{prompt}}}}; put it where the picture's description goes, or run \"drawthru import\" on the file")]
     NoPrompt,
+}
+
+fn known() -> String {
+    Param::ALL.map(Param::name).join(", ")
 }
 
 fn with_hint(error: &serde_json::Error) -> String {

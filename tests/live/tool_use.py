@@ -78,7 +78,7 @@ def main():
             if links:
                 record, reply = drawthru.record(links[0]), LINK.split(answer)[-1].strip()
                 width, height = record["settings"]["width"], record["settings"]["height"]
-                scores["replied in text"].append(bool(reply))
+                scores["replied in text"].append(bool(reply) and "drawthru:" not in reply)
                 if wanted in ("tall", "wide"):
                     scores["right shape"].append(height > width if wanted == "tall" else width > height)
                 shown = f"{len(links)} x {record['call']['name']} {record['call']['arguments']} | {reply[:120]}"

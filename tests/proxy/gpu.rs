@@ -43,7 +43,7 @@ async fn each_kind_of_server_is_unloaded_and_comfyuis_memory_is_awaited() {
         assert_has(answer.text, &["Open picture", "Here you are."]);
         assert_eq!(unloads(&rig), 1, "{kind:?}");
         until("the drawing is logged", || rig.log().contains("drawing done")).await;
-        assert_lacks(rig.log(), &["free=0", "fox"]);
+        assert_lacks(rig.log(), &["free=0.00s", "fox"]);
     }
 }
 

@@ -1,4 +1,5 @@
-//! Stand-ins for a model server and ComfyUI, and the real binary between them. The tests, the demo and the benchmarks share this.
+//! Stand-ins for a model server and ComfyUI, and the real binary between them. The tests, the demo and the benchmarks
+//! share this.
 #![allow(dead_code, unreachable_pub, clippy::unwrap_used)]
 
 pub mod comfy;

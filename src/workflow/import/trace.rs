@@ -99,7 +99,8 @@ fn texts(graph: &Graph, side: &str) -> Vec<Slot> {
     found
 }
 
-/// The inputs that hold the canvas's width or height: of the largest empty latent, its like, and the nodes that must agree.
+/// The inputs that hold the canvas's width or height: of the largest empty latent, its like, and the nodes that must
+/// agree.
 fn sides(graph: &Graph, param: Param) -> Vec<Slot> {
     let is_latent = |input: &Input| {
         let is_empty = input.class.contains("Empty") && input.class.contains("Latent") && input.name == param.name();
