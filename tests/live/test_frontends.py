@@ -151,7 +151,7 @@ def test_open_webuis_own_image_button(page, drawthru):
     # With native function calling, the button only offers the model one more tool.
     say = open_webui(page, drawthru, function_calling="legacy")
     page.locator("#integration-menu-button").click()
-    page.get_by_role("button", name="Image").last.click()
+    page.get_by_text("Image", exact=True).click()
     page.keyboard.press("Escape")
     say("a heron")
     shows(page, "img[src*='/api/v1/files/']")
