@@ -9,7 +9,7 @@ use std::{
 use serde::de::DeserializeOwned;
 
 /// How the name of a file begins while it is being written.
-pub const UNFINISHED: &str = ".unfinished-";
+pub const UNFINISHED: &str = ".drawthru-unfinished-";
 
 /// A file of at most `limit` bytes.
 pub fn read(path: &Path, limit: usize) -> io::Result<Vec<u8>> {

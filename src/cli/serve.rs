@@ -31,7 +31,7 @@ pub(super) async fn run(config: Config) -> anyhow::Result<ExitCode> {
     let url = super::local_url(listener.local_addr()?);
     let studio = super::open(config).await?;
     studio.gpu.start();
-    studio.store.tidy_soon();
+    studio.store.prune_soon();
 
     // The first chat should get the real tool, but a server that hangs must not delay the start.
     if let Ok(None) = tokio::time::timeout(Duration::from_secs(1), studio.comfy.hosted_and_running()).await {

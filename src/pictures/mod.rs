@@ -2,6 +2,7 @@
 
 pub mod link;
 pub mod preview;
+mod pruning;
 mod record;
 mod store;
 

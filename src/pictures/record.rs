@@ -1,7 +1,12 @@
 //! What is stored beside a picture. Every later release must read this format: see `docs/workflows.md`.
 
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+
+use super::MAX_BYTES;
+use crate::files;
 
 const VERSION: u32 = 1;
 
@@ -43,9 +48,10 @@ impl Record {
         Self { version: VERSION, created: crate::openai::now(), workflow, settings, call, origin }
     }
 
-    /// None for a damaged record, and for one of a later format.
-    pub(super) fn parse(bytes: &[u8]) -> Option<Self> {
-        serde_json::from_slice(bytes).ok().filter(|record: &Self| record.version == VERSION)
+    /// None for a record that is missing or damaged, and for one of a later format.
+    pub(super) fn read(path: &Path) -> Option<Self> {
+        let bytes = files::read(path, MAX_BYTES).ok()?;
+        serde_json::from_slice(&bytes).ok().filter(|record: &Self| record.version == VERSION)
     }
 
     pub fn prompt(&self) -> &str {

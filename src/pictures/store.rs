@@ -1,31 +1,21 @@
 //! The picture folder: `ID.png` beside `ID.json`. It holds no state of its own, so replicas can share it.
 
-use std::{
-    collections::HashMap,
-    fs, io,
-    path::PathBuf,
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{collections::HashMap, fs, io, path::PathBuf, sync::Arc};
 
 use bytes::Bytes;
 use moka::{policy::EvictionPolicy, sync::Cache};
 
-use super::{Id, MAX_BYTES, Picture, Record, preview};
+use super::{Id, MAX_BYTES, Picture, Record, preview, pruning::Pruner};
 use crate::{
     config,
     files::{self, Readers},
     tasks::blocking,
 };
 
-/// A picture this young may be in an answer that is still being written, and is never deleted.
-const YOUNG: Duration = Duration::from_secs(5);
-const ABANDONED: Duration = Duration::from_secs(3600);
-
 #[derive(Clone)]
 pub struct Store {
     dir: Arc<PathBuf>,
-    max_size: Option<u64>,
+    pruner: Arc<Pruner>,
     previews: Cache<Id, Arc<str>>,
 }
 
@@ -34,7 +24,8 @@ impl Store {
         let weigh = |_: &Id, url: &Arc<str>| u32::try_from(url.len()).unwrap_or(u32::MAX);
         let previews =
             Cache::builder().weigher(weigh).max_capacity(8 << 20).eviction_policy(EvictionPolicy::lru()).build();
-        Self { dir: Arc::new(config.dir.clone()), max_size: config.max_size, previews }
+        let pruner = Arc::new(Pruner::new(config.dir.clone(), config.max_size));
+        Self { dir: Arc::new(config.dir.clone()), pruner, previews }
     }
 
     fn path(&self, id: Id) -> PathBuf {
@@ -47,18 +38,22 @@ impl Store {
 
     /// When this returns, both files would survive a power cut.
     pub async fn save(&self, id: Id, picture: &Picture, record: &Record) -> io::Result<()> {
-        let (store, bytes, record) = (self.clone(), picture.bytes.clone(), serde_json::to_vec_pretty(record)?);
+        let store = self.clone();
+        let bytes = picture.bytes.clone();
+        let record = serde_json::to_vec_pretty(record)?;
+        let size = bytes.len() + record.len();
         blocking(move || {
-            files::write_whole(&store.path(id), &bytes, Readers::Owner)?;
-            files::write_whole(&store.record_path(id), &record, Readers::Owner)
-                .inspect_err(|_| drop(fs::remove_file(store.path(id))))?;
+            // The record comes first, since a picture without one would never be pruned.
+            files::write_whole(&store.record_path(id), &record, Readers::Owner)?;
+            files::write_whole(&store.path(id), &bytes, Readers::Owner)
+                .inspect_err(|_| drop(fs::remove_file(store.record_path(id))))?;
             // Windows and some network file systems cannot sync a folder.
             let _ = fs::File::open(&*store.dir).and_then(|folder| folder.sync_all());
             io::Result::Ok(())
         })
         .await?;
-        if self.max_size.is_some() {
-            self.tidy_soon();
+        if self.pruner.count(size) {
+            self.prune_soon();
         }
         Ok(())
     }
@@ -75,7 +70,7 @@ impl Store {
     /// The records that are still there.
     pub async fn records(&self, ids: Vec<Id>) -> HashMap<Id, Record> {
         let store = self.clone();
-        let read = move |id| Some((id, Record::parse(&files::read(&store.record_path(id), MAX_BYTES).ok()?)?));
+        let read = move |id| Some((id, Record::read(&store.record_path(id))?));
         blocking(move || ids.into_iter().filter_map(read).collect()).await
     }
 
@@ -97,33 +92,9 @@ impl Store {
         blocking(move || files::probe(&dir)).await
     }
 
-    pub fn tidy_soon(&self) {
-        let store = self.clone();
-        tokio::task::spawn_blocking(move || store.tidy());
-    }
-
-    /// Removes what a killed process left half written, and the oldest pictures beyond `max_size`. No other file is
-    /// touched.
-    fn tidy(&self) {
-        let age = |time: SystemTime| time.elapsed().unwrap_or_default();
-        let mut pictures = Vec::new();
-        for entry in self.dir.read_dir().into_iter().flatten().flatten() {
-            let name = entry.file_name().to_string_lossy().into_owned();
-            let stat = || entry.metadata().and_then(|file| Ok((file.modified()?, file.len()))).ok();
-            if name.starts_with(files::UNFINISHED) && stat().is_some_and(|(time, _)| age(time) > ABANDONED) {
-                let _ = fs::remove_file(entry.path());
-            } else if let Some(id) = Id::parse(&name).filter(|_| self.max_size.is_some()) {
-                let record = self.record_path(id).metadata().map_or(0, |record| record.len());
-                pictures.extend(stat().map(|(time, size)| (time, size + record, id)));
-            }
-        }
-        pictures.sort_by_key(|(time, ..)| std::cmp::Reverse(*time));
-        let mut total = 0;
-        for (place, (time, size, id)) in pictures.into_iter().enumerate() {
-            total += size;
-            if place > 0 && self.max_size.is_some_and(|limit| total > limit) && age(time) > YOUNG {
-                let _ = (fs::remove_file(self.record_path(id)), fs::remove_file(self.path(id)));
-            }
-        }
+    /// Brings the folder within `pictures.max_size`, in the background.
+    pub fn prune_soon(&self) {
+        let pruner = self.pruner.clone();
+        tokio::task::spawn_blocking(move || pruner.prune());
     }
 }

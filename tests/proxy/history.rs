@@ -196,16 +196,23 @@ async fn the_latest_picture_is_attached_to_the_next_user_turn() {
 #[tokio::test]
 async fn beyond_max_size_the_oldest_go_and_nothing_that_is_not_ours() {
     let rig = Rig::prepare("pictures.max_size = '25kB'");
-    for (age, name) in ["1".repeat(32) + ".png", "2".repeat(32) + ".png", "3".repeat(32) + ".png", "mine.png".into()]
-        .iter()
-        .enumerate()
-    {
-        let file = fs::File::open(rig.write(&format!("pictures/{name}"), [0; 10_000])).unwrap();
-        file.set_modified(SystemTime::now() - std::time::Duration::from_secs(100 * (age as u64 + 1))).unwrap();
+    let record = include_str!("../fixtures/format-1/151ff7abe62a2bd64d526e1cea4c3f8f.json");
+    let path = |digit: &str, ending: &str| format!("pictures/{}.{ending}", digit.repeat(32));
+    let ours = ["1", "2", "3"].map(|digit| path(digit, "png"));
+    // One named like an MD5 sum, one beside other JSON, and a copy beside its original.
+    let theirs =
+        [path("4", "png"), path("5", "png"), path("6", "png"), path("6", "jpg"), "pictures/.unfinished-novel".into()];
+    for (digit, text) in [("1", record), ("2", record), ("3", record), ("5", "{\"version\":1}"), ("6", record)] {
+        rig.write(&path(digit, "json"), text);
+    }
+    for (hours, name) in (1..).zip(ours.iter().chain(&theirs)) {
+        let file = fs::File::open(rig.write(name, [0; 10_000])).unwrap();
+        file.set_modified(SystemTime::now() - std::time::Duration::from_secs(3600 * hours)).unwrap();
     }
     let rig = rig.run().await;
-    until("one is deleted", || rig.stored() == 3).await;
-    assert!(!rig.path(&format!("pictures/{}.png", "3".repeat(32))).exists());
+    until("the deletion is logged", || rig.log().contains("pictures.max_size: 1 (")).await;
+    assert_eq!(ours.map(|name| rig.path(&name).exists()), [true, true, false]);
+    assert!(theirs.iter().all(|name| rig.path(name).exists()) && !rig.path(&path("3", "json")).exists());
 }
 
 #[tokio::test]
