@@ -8,6 +8,7 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
+    allocator,
     check::{self, Finding, Level},
     config::Config,
     server,
@@ -46,6 +47,7 @@ pub(super) async fn run(config: Config) -> anyhow::Result<ExitCode> {
         }
     }));
 
+    let _collector = AbortOnDropHandle::new(tokio::spawn(allocator::give_back_memory()));
     let (stop, hurry) = (CancellationToken::new(), CancellationToken::new());
     let signals = async {
         signal().await;
