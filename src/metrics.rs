@@ -25,6 +25,7 @@ pub struct Metrics {
     pub drawing: Gauge,
     pub held: Gauge,
     tasks: Gauge,
+    bodies: Gauge,
     drawings: Family<Label, Counter>,
     stages: Family<Label, Histogram, fn() -> Histogram>,
 }
@@ -52,6 +53,7 @@ impl Default for Metrics {
             drawing: add(r, "drawings_in_progress", "Drawings waiting or running", Gauge::default()),
             held: add(r, "held_requests", "Upstream requests waiting for the GPU", Gauge::default()),
             tasks: add(r, "tasks", "Live tasks", Gauge::default()),
+            bodies: add(r, "body_bytes", "Bytes of bodies held in memory", Gauge::default()),
             drawings: add(r, "drawings", "Drawings by outcome", Family::default()),
             stages: add(r, "drawing_seconds", "Time of a drawing by stage", Family::new_with_constructor(histogram)),
             registry,
@@ -70,6 +72,7 @@ impl Metrics {
 
     pub fn text(&self) -> String {
         self.tasks.set(tokio::runtime::Handle::current().metrics().num_alive_tasks() as i64);
+        self.bodies.set(crate::net::budget::used() as i64);
         let mut text = String::new();
         // Writing to a string cannot fail.
         let _ = encode(&mut text, &self.registry);

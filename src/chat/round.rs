@@ -158,7 +158,7 @@ impl Chat<'_> {
             self.read_stream(response.into_body(), headers).await
         } else {
             let limit = if status == StatusCode::OK { MAX_BODY } else { MAX_EVENT };
-            let body = net::read(response.into_body(), limit).await;
+            let body = net::read(response.into_body(), limit, net::budget::WhenFull::Overdraw).await;
             self.read_whole(
                 status,
                 headers,
@@ -264,7 +264,9 @@ impl Chat<'_> {
 
     async fn refused_in_stream(&mut self, error: String, mut body: Vec<u8>, response: Reply) -> Stop {
         self.flush();
-        if let Ok(Ok(rest)) = timeout(Duration::from_secs(1), net::read(response, MAX_EVENT)).await {
+        if let Ok(Ok(rest)) =
+            timeout(Duration::from_secs(1), net::read(response, MAX_EVENT, net::budget::WhenFull::Overdraw)).await
+        {
             body.extend_from_slice(&rest);
         }
         let (status, headers) = (StatusCode::OK, HeaderMap::new());

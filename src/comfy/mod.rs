@@ -107,10 +107,10 @@ impl Comfy {
             _ if status.is_success() || status == StatusCode::BAD_REQUEST => {}
             _ => return Err(Error::Status { route, status }),
         }
-        match net::read(reqwest::Body::from(response), pictures::MAX_BYTES).await {
+        match net::read(reqwest::Body::from(response), pictures::MAX_BYTES, net::budget::WhenFull::Overdraw).await {
             Ok(body) => Ok((route, status, body)),
             Err(net::ReadError::Broken(error)) => Err(self.transport(&error)),
-            Err(net::ReadError::TooLarge(_)) => Err(pictures::Error::TooManyBytes.into()),
+            Err(_) => Err(pictures::Error::TooManyBytes.into()),
         }
     }
 

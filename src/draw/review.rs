@@ -8,7 +8,6 @@ use serde_json::json;
 use super::Studio;
 use crate::{
     pictures::{Picture, preview},
-    tasks::blocking,
     upstream::{
         Ask,
         refusal::{self, Cause, ImageFault},
@@ -49,8 +48,7 @@ impl Studio {
         picture: &Picture,
         credentials: &HeaderMap,
     ) -> Option<Verdict> {
-        let picture = picture.clone();
-        let url = blocking(move || preview::for_model(&picture)).await.ok()?.data_url();
+        let url = picture.clone().process(|picture| preview::for_model(&picture)).await.ok()?.data_url();
         let text = say::review_request(self.config.review.prompt.as_deref().unwrap_or(say::REVIEW), prompt);
         let content = json!([{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": text}]);
         let mut body = json!({"messages": [{"role": "user", "content": content}], "stream": false, "max_tokens": 1024});

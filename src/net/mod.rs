@@ -1,9 +1,13 @@
 //! The HTTP client and bodies that both sides share.
 
+mod body;
+pub mod budget;
+
 use std::{error::Error, time::Duration};
 
+pub use body::{PIECE, ReadError, read};
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
+use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
 use hyper::{
     StatusCode,
     header::{CONTENT_TYPE, HeaderMap, HeaderValue},
@@ -50,35 +54,6 @@ pub fn is_refused(error: &(dyn Error + 'static)) -> bool {
         .any(|io| io.kind() == std::io::ErrorKind::ConnectionRefused)
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum ReadError<E: Error + 'static> {
-    #[error("it is larger than {} MiB", .0 >> 20)]
-    TooLarge(usize),
-    #[error("{}", cause(.0))]
-    Broken(#[from] E),
-}
-
-/// A whole body, if it has at most `limit` bytes.
-pub async fn read<B: hyper::body::Body<Data = Bytes, Error: Error + 'static> + Unpin>(
-    mut body: B,
-    limit: usize,
-) -> Result<Bytes, ReadError<B::Error>> {
-    let announced = usize::try_from(body.size_hint().lower()).ok().filter(|size| *size <= limit);
-    let mut whole = Vec::with_capacity(announced.ok_or(ReadError::TooLarge(limit))?);
-    while !body.is_end_stream()
-        && let Some(frame) = body.frame().await
-    {
-        let chunk = frame?.into_data().unwrap_or_default();
-        let size = Some(whole.len() + chunk.len()).filter(|size| *size <= limit).ok_or(ReadError::TooLarge(limit))?;
-        if size > whole.capacity() {
-            // Straight to the limit when it is near, so that growing never holds much more than that.
-            whole.reserve_exact(if size > limit / 8 { limit } else { size * 2 } - whole.len());
-        }
-        whole.extend_from_slice(&chunk);
-    }
-    Ok(whole.into())
-}
-
 /// A header as text; empty when it is missing or is not text.
 pub fn header(headers: &HeaderMap, name: impl hyper::header::AsHeaderName) -> &str {
     headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
@@ -86,12 +61,18 @@ pub fn header(headers: &HeaderMap, name: impl hyper::header::AsHeaderName) -> &s
 
 pub fn respond(status: StatusCode, headers: HeaderMap, body: Body) -> Response {
     let mut response = Response::new(body);
-    (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    *response.status_mut() = status;
+    *response.headers_mut() = headers;
     response
 }
 
 pub fn full(bytes: impl Into<Bytes>) -> Body {
-    Full::new(bytes.into()).map_err(|never| match never {}).boxed_unsync()
+    body::InMemory::new(bytes.into(), Vec::new()).boxed_unsync()
+}
+
+/// A body that is these runs of bytes, one after the other.
+pub fn joined(runs: Vec<Bytes>) -> Body {
+    body::InMemory::new(Bytes::new(), runs).boxed_unsync()
 }
 
 pub fn typed(status: StatusCode, content_type: &'static str, bytes: impl Into<Bytes>) -> Response {

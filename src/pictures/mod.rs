@@ -18,6 +18,8 @@ use img_parts::{DynImage, ImageEXIF};
 pub use record::{Call, Origin, Record};
 pub use store::Store;
 
+use crate::tasks;
+
 pub const MAX_BYTES: usize = 64 << 20;
 pub const MAX_SIDE: u32 = 16_384;
 /// Where pictures are served.
@@ -156,6 +158,12 @@ impl Picture {
             return Err(Error::TooManyBytes);
         }
         Self::new(BASE64.decode(data.trim()).map_err(|_| Error::Unreadable)?.into())
+    }
+
+    /// Runs work on the picture's bytes or pixels off the thread that serves.
+    pub async fn process<T: Send + 'static>(self, work: impl FnOnce(Self) -> T + Send + 'static) -> T {
+        let decoded = self.size.0 as usize * self.size.1 as usize * 4;
+        tasks::by_size(decoded.max(self.bytes.len()), move || work(self)).await
     }
 
     pub fn base64(&self) -> String {

@@ -1,5 +1,5 @@
-//! Smaller copies of a picture, for models and for clients that cannot take the original. Run these on the blocking
-//! pool.
+//! Smaller copies of a picture, for models and for clients that cannot take the original. Run these through
+//! [`Picture::process`].
 
 use std::io::Cursor;
 

@@ -2,13 +2,13 @@
 
 use std::{collections::HashMap, fs, io, path::PathBuf, sync::Arc};
 
-use bytes::Bytes;
-use moka::{policy::EvictionPolicy, sync::Cache};
+use moka::{future::Cache, policy::EvictionPolicy};
 
 use super::{Id, MAX_BYTES, Picture, Record, preview, pruning::Pruner};
 use crate::{
     config,
     files::{self, Readers},
+    net::budget,
     tasks::blocking,
 };
 
@@ -58,13 +58,21 @@ impl Store {
         Ok(())
     }
 
-    pub async fn bytes(&self, id: Id) -> io::Result<Bytes> {
+    /// The picture's file, and its length.
+    pub async fn open(&self, id: Id) -> io::Result<(tokio::fs::File, u64)> {
         let path = self.path(id);
-        blocking(move || files::read(&path, MAX_BYTES).map(Bytes::from)).await
+        blocking(move || {
+            let file = fs::File::open(path)?;
+            let length = file.metadata()?.len();
+            Ok((file.into(), length))
+        })
+        .await
     }
 
+    /// None when the picture is gone or damaged.
     pub async fn picture(&self, id: Id) -> Option<Picture> {
-        Picture::new(self.bytes(id).await.ok()?).ok()
+        let path = self.path(id);
+        blocking(move || Picture::new(budget::count(files::read(&path, MAX_BYTES).ok()?)).ok()).await
     }
 
     /// The records that are still there.
@@ -74,16 +82,14 @@ impl Store {
         blocking(move || ids.into_iter().filter_map(read).collect()).await
     }
 
-    /// The picture as a data URL for a model to look at.
+    /// The picture as a data URL for a model to look at. Chats that want it at the same time share the work.
     pub async fn preview(&self, id: Id) -> Option<Arc<str>> {
-        if let Some(url) = self.previews.get(&id) {
-            return Some(url);
-        }
-        let picture = self.picture(id).await?;
-        let url: Arc<str> =
-            blocking(move || preview::for_model(&picture).map(|small| small.data_url())).await.ok()?.into();
-        self.previews.insert(id, url.clone());
-        Some(url)
+        let make = async {
+            let picture = self.picture(id).await?;
+            let small = picture.process(|picture| preview::for_model(&picture).map(|small| small.data_url())).await;
+            Some(small.ok()?.into())
+        };
+        self.previews.optionally_get_with(id, make).await
     }
 
     /// Whether a picture could be saved now.

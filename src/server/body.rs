@@ -8,7 +8,7 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use http_body_util::{BodyExt, BodyStream, StreamBody};
+use http_body_util::{BodyExt, BodyStream, Limited, StreamBody};
 use hyper::{
     StatusCode,
     body::{Body, Frame, Incoming, SizeHint},
@@ -18,7 +18,8 @@ use tokio::time::Sleep;
 use super::STALL_LIMIT;
 use crate::{
     chat::MAX_BODY,
-    net::{self, Failure, ReadError},
+    net::{self, Failure, ReadError, budget::WhenFull},
+    openai::Side,
     upstream::Payload,
 };
 
@@ -51,16 +52,25 @@ impl Body for Watched {
 }
 
 fn refusal(why: &ReadError<io::Error>) -> Failure {
-    let status = match why {
-        ReadError::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
-        ReadError::Broken(why) if why.kind() == io::ErrorKind::TimedOut => StatusCode::REQUEST_TIMEOUT,
-        ReadError::Broken(_) => StatusCode::BAD_REQUEST,
+    let (status, side) = match why {
+        ReadError::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, Side::Client),
+        ReadError::NoRoom => (StatusCode::SERVICE_UNAVAILABLE, Side::Proxy),
+        ReadError::Broken(why) if why.kind() == io::ErrorKind::TimedOut => (StatusCode::REQUEST_TIMEOUT, Side::Client),
+        ReadError::Broken(_) => (StatusCode::BAD_REQUEST, Side::Client),
     };
-    Failure::client(status, format!("the request's body cannot be read: {why}"))
+    Failure::new(status, side, format!("the request's body cannot be read: {why}"))
 }
 
+/// The whole body, within the limit for one and the budget for all.
 pub(super) async fn read(body: Incoming) -> Result<Bytes, Failure> {
-    net::read(Watched { body, silence: None }, MAX_BODY).await.map_err(|why| refusal(&why))
+    let mut body = Watched { body, silence: None };
+    let outcome = net::read(&mut body, MAX_BODY, WhenFull::Wait).await;
+    if matches!(outcome, Err(ReadError::NoRoom)) {
+        // A client that is still sending would get a broken pipe in place of the reason.
+        let mut rest = Limited::new(body, MAX_BODY);
+        while let Some(Ok(_)) = rest.frame().await {}
+    }
+    outcome.map_err(|why| refusal(&why))
 }
 
 /// A body that came in one piece can be sent twice, and so over a reused connection. Any other streams.

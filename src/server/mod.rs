@@ -26,7 +26,7 @@ use tokio::{
 use tokio_io_timeout::TimeoutWriter;
 use tokio_util::sync::CancellationToken;
 
-use crate::draw::Studio;
+use crate::{draw::Studio, net};
 
 const HEAD_LIMIT: Duration = Duration::from_secs(30);
 /// A client that takes or gives no byte for this long is gone, and may be holding the GPU.
@@ -77,6 +77,8 @@ async fn connection(studio: Arc<Studio>, stream: TcpStream, stop: CancellationTo
     builder.timer(TokioTimer::new()).header_read_timeout(HEAD_LIMIT);
     // A token is cheaper to copy beside its framing than to gather with it.
     builder.writev(false);
+    // An idle connection keeps its buffers.
+    builder.max_buf_size(2 * net::PIECE);
     let mut served = std::pin::pin!(builder.serve_connection(TokioIo::new(Box::pin(stream)), service).with_upgrades());
     studio.metrics.connections.inc();
     if stop.run_until_cancelled(&mut served).await.is_none() {

@@ -1,11 +1,14 @@
 //! `/drawthru/…`: pictures, health, metrics and the status page.
 
+use futures_util::TryStreamExt;
+use http_body_util::{BodyExt, StreamBody};
 use hyper::{
     Method, Request, StatusCode,
-    body::Incoming,
+    body::{Frame, Incoming},
     header::{self, HeaderName, HeaderValue},
 };
 use serde_json::{Value, json};
+use tokio_util::io::ReaderStream;
 
 use crate::{
     check,
@@ -66,7 +69,7 @@ pub(super) async fn handle(studio: &Studio, request: Request<Incoming>) -> Resul
 }
 
 async fn picture(studio: &Studio, id: Id, headers: &header::HeaderMap) -> Result<Response, Failure> {
-    let bytes = studio.store.bytes(id).await.map_err(|why| match why.kind() {
+    let (file, length) = studio.store.open(id).await.map_err(|why| match why.kind() {
         std::io::ErrorKind::NotFound => Failure::client(StatusCode::NOT_FOUND, "there is no such picture"),
         kind => Failure::new(
             StatusCode::INTERNAL_SERVER_ERROR,
@@ -76,10 +79,13 @@ async fn picture(studio: &Studio, id: Id, headers: &header::HeaderMap) -> Result
     })?;
     // A picture never changes, so its id is its tag.
     let tag = format!("\"{id}\"");
-    let mut response = match net::header(headers, header::IF_NONE_MATCH).contains(&tag) {
-        true => typed(StatusCode::NOT_MODIFIED, id.format.mime(), ""),
-        false => typed(StatusCode::OK, id.format.mime(), bytes),
-    };
+    let mut response = typed(StatusCode::NOT_MODIFIED, id.format.mime(), "");
+    if !net::header(headers, header::IF_NONE_MATCH).contains(&tag) {
+        let pieces = ReaderStream::with_capacity(file, net::PIECE).map_ok(Frame::data);
+        *response.status_mut() = StatusCode::OK;
+        *response.body_mut() = StreamBody::new(pieces).boxed_unsync();
+        response.headers_mut().insert(header::CONTENT_LENGTH, length.into());
+    }
     response.headers_mut().extend(HeaderValue::try_from(tag).map(|tag| (header::ETAG, tag)));
     let headers = [
         ("cache-control", "private, max-age=31536000, immutable"),

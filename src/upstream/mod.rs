@@ -10,17 +10,18 @@ use std::{io, sync::Arc, time::Duration};
 
 pub use abilities::Abilities;
 use bytes::Bytes;
-use http_body_util::{BodyExt, StreamBody};
 use hyper::{
     Method, Uri,
-    body::Frame,
     header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HOST, HeaderMap, HeaderName, HeaderValue},
 };
 use pool::Pool;
 pub use pool::Reply;
 use serde_json::Value;
 
-use crate::{config, net};
+use crate::{
+    config,
+    net::{self, budget::WhenFull},
+};
 
 pub type Response = hyper::Response<Reply>;
 
@@ -127,11 +128,11 @@ impl Upstream {
             Payload::Whole(pieces) => {
                 let length = (!pieces.is_empty()).then(|| pieces.iter().map(Bytes::len).sum());
                 if let Some(link) = self.pool.reuse()
-                    && let Ok(response) = self.pool.send(link, request(joined(&pieces), length)).await
+                    && let Ok(response) = self.pool.send(link, request(net::joined(pieces.clone()), length)).await
                 {
                     return Ok(response);
                 }
-                (joined(&pieces), length)
+                (net::joined(pieces), length)
             }
         };
         let anew = async { self.pool.send(self.pool.connect().await?, request(body, length)).await };
@@ -162,7 +163,7 @@ impl Upstream {
         }
         let response = request.send().await.map_err(|why| self.error(&why))?;
         let status = response.status();
-        let body = match net::read(reqwest::Body::from(response), 16 << 20).await {
+        let body = match net::read(reqwest::Body::from(response), 16 << 20, WhenFull::Overdraw).await {
             Err(net::ReadError::Broken(why)) => return Err(self.error(&why)),
             body => body.unwrap_or_default(),
         };
@@ -192,12 +193,4 @@ impl<'a> Ask<'a> {
 /// The part of a client's headers that goes with requests made on its behalf.
 pub fn credentials(headers: &HeaderMap) -> HeaderMap {
     KEY_HEADERS.into_iter().filter_map(|name| Some((name.clone(), headers.get(name)?.clone()))).collect()
-}
-
-fn joined(pieces: &[Bytes]) -> net::Body {
-    if pieces.len() < 2 {
-        return net::full(pieces.first().cloned().unwrap_or_default());
-    }
-    let frames: Vec<_> = pieces.iter().map(|piece| Ok(Frame::data(piece.clone()))).collect();
-    StreamBody::new(futures_util::stream::iter(frames)).boxed_unsync()
 }
