@@ -4,6 +4,7 @@ use hyper::{StatusCode, header::HeaderMap};
 use serde::Serialize;
 
 use crate::{
+    comfy::Hosting,
     config::Endpoint,
     draw::Studio,
     net,
@@ -79,14 +80,16 @@ async fn upstream(studio: &Studio, credentials: &HeaderMap) -> (Level, String) {
 
 async fn comfy(studio: &Studio) -> (Level, String) {
     let url = &studio.config.comfyui.url;
-    match studio.comfy.hosted_and_running().await {
-        Some(_) if !studio.config.gpu.share => {
+    match studio.comfy.hosting().await {
+        Err(why) => return (Level::Fault, format!("llama-swap may run {url}, but cannot be asked: {why}")),
+        Ok(Hosting::Standalone) => {}
+        Ok(_) if !studio.config.gpu.share => {
             return (
                 Level::Warning,
                 format!("llama-swap runs {url}, and a chat can evict a running job. Set gpu.share = true"),
             );
         }
-        Some(false) => {
+        Ok(Hosting::Starting | Hosting::Stopped) => {
             return (
                 Level::Ok,
                 format!(
@@ -94,7 +97,7 @@ async fn comfy(studio: &Studio) -> (Level, String) {
                 ),
             );
         }
-        _ => {}
+        Ok(Hosting::Running) => {}
     }
     match studio.catalog.ask_comfy().await.and(studio.comfy.version().await) {
         Ok(version) => (Level::Ok, format!("{url}, version {version}")),
@@ -124,6 +127,10 @@ fn workflows(studio: &Studio) -> Vec<Finding> {
             notes.push((Level::Ok, format!("{does}{}{whose}{unchecked}", model.unwrap_or_default())));
         }
         findings.extend(notes.into_iter().map(|note| finding(&format!("workflow {}", workflow.name), note)));
+    }
+    for checkpoint in shelf.installed.iter().flat_map(|installed| installed.unread()) {
+        let text = format!("the metadata of {checkpoint} cannot be read, so only its name can tell its family");
+        findings.push(finding("workflows", (Level::Warning, text)));
     }
     let folder = studio.config.draw.workflows.display();
     if shelf.built_in && shelf.installed.is_some() {

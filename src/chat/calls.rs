@@ -187,6 +187,9 @@ impl Chat<'_> {
                     self.deliver(*id, picture, &record).await;
                     self.drawn.pictures.push(*id);
                 }
+                for why in &finished.lost {
+                    self.say(&user::warning(&user::output_lost(why)));
+                }
                 result
             }
             Err(error) => {

@@ -71,6 +71,7 @@ struct Chat<'a> {
 
 pub async fn respond(studio: Arc<Studio>, client: Client, body: Bytes) -> Response {
     studio.metrics.chats.inc();
+    studio.catalog.note_demand();
     let outlet = Outlet::default();
     outlet.clone().respond(Box::pin(run(studio, client, body, outlet))).await
 }
@@ -134,7 +135,7 @@ async fn not_a_chat(studio: &Studio, client: Client, body: Bytes, why: json::Err
     let share = studio.gpu.for_upstream("").await?;
     Ok(forward::relay(
         studio.upstream.send(Method::POST, &client.target, &client.headers, Payload::Whole(vec![body])).await?,
-        share,
+        crate::gpu::progress_of(share),
     ))
 }
 

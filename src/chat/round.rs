@@ -18,7 +18,7 @@ use super::{
     relay::{Fault, Mode, Relay, Round},
 };
 use crate::{
-    gpu::Share,
+    gpu::GpuLease,
     net::{self, Failure, Response},
     openai::sse::{Framer, MAX_EVENT},
     upstream::{Payload, Reply, forward, refusal},
@@ -112,7 +112,7 @@ impl Chat<'_> {
         outcome
     }
 
-    async fn share(&mut self) -> Result<Option<Share>, Stop> {
+    async fn share(&mut self) -> Result<Option<GpuLease>, Stop> {
         let (gpu, model) = (&self.studio.gpu, &self.conversation.request.model.clone());
         let mut share = std::pin::pin!(gpu.for_upstream(model));
         if self.answer.streamed && gpu.would_hold(model) {
@@ -139,14 +139,14 @@ impl Chat<'_> {
             .then(|| say::images_removed(lost.len(), self.plan.images == Images::Newest, self.plan.fault))
     }
 
-    async fn attempt(&mut self, share: &mut Option<Share>) -> Result<Round, Stop> {
+    async fn attempt(&mut self, share: &mut Option<GpuLease>) -> Result<Round, Stop> {
         let upstream = &self.studio.upstream;
         let body = Payload::Whole(self.conversation.compose(self.plan));
         let mut response = upstream.send(Method::POST, &self.client.target, &self.client.headers, body).await?;
         if response.headers().get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
             return Err(match self.outlet.is_open() || self.answer.touch != Touch::None {
                 true => Failure::upstream("the upstream compressed its answer, though it was asked not to").into(),
-                false => Stop::Untouched(forward::relay(response, share.take())),
+                false => Stop::Untouched(forward::relay(response, crate::gpu::progress_of(share.take()))),
             });
         }
         let (status, mut headers) = (response.status(), forward::take_headers(&mut response));
@@ -155,7 +155,7 @@ impl Chat<'_> {
             .get(..17)
             .is_some_and(|kind| kind.eq_ignore_ascii_case("text/event-stream"));
         let round = if status == StatusCode::OK && is_stream {
-            self.read_stream(response.into_body(), headers).await
+            self.read_stream(response.into_body(), headers, share.as_ref()).await
         } else {
             let limit = if status == StatusCode::OK { MAX_BODY } else { MAX_EVENT };
             let body = net::read(response.into_body(), limit, net::budget::WhenFull::Overdraw).await;
@@ -199,7 +199,12 @@ impl Chat<'_> {
         }
     }
 
-    async fn read_stream(&mut self, mut response: Reply, headers: HeaderMap) -> Result<Round, Stop> {
+    async fn read_stream(
+        &mut self,
+        mut response: Reply,
+        headers: HeaderMap,
+        lease: Option<&GpuLease>,
+    ) -> Result<Round, Stop> {
         // A server that streams unasked does so without us too.
         self.answer.streamed |= self.answer.touch == Touch::None;
         let mode = if !self.answer.streamed {
@@ -222,6 +227,7 @@ impl Chat<'_> {
                 Ok(None) => (Bytes::new(), Some(None)),
                 Err(why) => (Bytes::new(), Some(Some(format!("{} ({})", say::STREAM_CUT, net::cause(&why))))),
             };
+            lease.into_iter().for_each(GpuLease::note_progress);
             match self.feed(&mut relay, &mut framer, &chunk, end.is_some()) {
                 Ok(()) => self.flush(),
                 Err((Fault::Refused(error), rest)) => {

@@ -18,6 +18,7 @@ use crate::{
     draw::{Order, Progress},
     files,
     pictures::{Format, Picture, preview},
+    wording,
 };
 
 #[derive(clap::Args)]
@@ -99,8 +100,10 @@ pub(super) async fn run(config: Config, args: Args) -> anyhow::Result<ExitCode> 
                 other => bar.set_message(other.to_string()),
             });
         let drawn = async {
-            Ok(drawing.await?)
-                .map(|done| (done.settings(), done.pictures.into_iter().map(|(_, picture)| picture).collect()))
+            let done = drawing.await?;
+            let lines =
+                [done.settings()].into_iter().chain(done.lost.iter().map(|why| wording::user::output_lost(why)));
+            Ok((lines.collect::<Vec<_>>().join("\n"), done.pictures.into_iter().map(|(_, picture)| picture).collect()))
         };
         (tokio::select! { drawn = drawn => drawn, cancelled = interrupted => cancelled }, Some(studio))
     };

@@ -10,6 +10,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use crate::{
     allocator,
     check::{self, Finding, Level},
+    comfy::Hosting,
     config::Config,
     server,
 };
@@ -35,7 +36,7 @@ pub(super) async fn run(config: Config) -> anyhow::Result<ExitCode> {
     studio.store.prune_soon();
 
     // The first chat should get the real tool, but a server that hangs must not delay the start.
-    if let Ok(None) = tokio::time::timeout(Duration::from_secs(1), studio.comfy.hosted_and_running()).await {
+    if let Ok(Ok(Hosting::Standalone)) = tokio::time::timeout(Duration::from_secs(1), studio.comfy.hosting()).await {
         let _ = tokio::time::timeout(Duration::from_secs(2), studio.catalog.ask_comfy()).await;
     }
     tracing::info!("the base URL to paste into your frontend is {url}/v1");

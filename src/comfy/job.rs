@@ -1,23 +1,33 @@
 //! One graph, from posting it to having its pictures.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::{
     sync::Notify,
-    task::JoinHandle,
     time::{sleep, timeout},
 };
 
 use super::{
     Comfy, Error,
-    outcome::{self, Outputs},
-    queue::Place,
+    client::{Outage, insist},
+    outcome::{self, File, Outcome, Outputs},
+    queue::{Pace, Place},
     socket::{Event, Socket},
+    ticket::{Hold, Ticket},
 };
-use crate::{pictures::Picture, workflow::Graph};
-
-const POLL: Duration = Duration::from_millis(500);
+use crate::{
+    pictures::{self, Picture},
+    tasks,
+    workflow::Graph,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
@@ -26,74 +36,15 @@ pub enum Progress {
     Step(u64, u64),
 }
 
-/// Something that must not be dropped while the job is in ComfyUI's queue: the GPU turn.
-type Hold = Arc<dyn Send + Sync>;
-
-/// A job that may be in the queue. Dropping it withdraws the job, whatever ended the drawing.
-struct Ticket {
-    comfy: Comfy,
-    id: String,
-    posting: Option<JoinHandle<Result<Value, Error>>>,
-    hold: Option<Hold>,
-}
-
-impl Ticket {
-    /// The request is a task of its own: were it dropped halfway, the job could arrive after its withdrawal.
-    async fn post(&mut self, graph: &Graph) -> Result<(), Error> {
-        let body = json!({"prompt": graph.0, "client_id": self.id, "prompt_id": self.id});
-        let comfy = self.comfy.clone();
-        let posting = self.posting.insert(tokio::spawn(async move {
-            let patience = comfy.timeout + Duration::from_secs(60);
-            let (route, _, reply) = comfy.exchange(comfy.post("/prompt", &body).timeout(patience)).await?;
-            serde_json::from_slice(&reply).map_err(|_| Error::Strange(route))
-        }));
-        let posted = timeout(self.comfy.timeout, posting).await.map_err(|_| Error::Stalled(self.comfy.timeout))?;
-        self.posting = None;
-        let reply = posted.map_err(|_| Error::Vanished)??;
-        match reply["prompt_id"].as_str() {
-            Some(id) => id.clone_into(&mut self.id),
-            None => self.hold = None,
-        }
-        outcome::rejection(&reply).map_or(Ok(()), Err)
-    }
-}
-
-impl Drop for Ticket {
-    fn drop(&mut self) {
-        let Some(hold) = self.hold.take() else { return };
-        let (comfy, id, posting) = (self.comfy.clone(), std::mem::take(&mut self.id), self.posting.take());
-        self.comfy.tasks.spawn(async move {
-            let reply = match posting {
-                Some(posting) => posting.await.ok().and_then(Result::ok).unwrap_or_default(),
-                None => Value::Null,
-            };
-            comfy.withdraw(reply["prompt_id"].as_str().unwrap_or(&id)).await;
-            drop(hold);
-        });
-    }
-}
-
-enum Seen {
-    At(Place),
-    Ended(Result<Outputs, Error>),
-}
-
-/// What the socket and the polls tell each other.
-struct Watch<'a> {
-    id: &'a str,
-    report: &'a (dyn Fn(Progress) + Sync),
-    moved: Notify,
-    look_now: Notify,
-}
-
 impl Comfy {
-    /// Runs a graph. Dropping the future cancels the job; `hold` lives until the job has left the queue.
+    /// Runs a graph, and returns each of its outputs or why it cannot be had. Dropping the future cancels the job;
+    /// `hold` lives until the job has left the queue. `report` is called whenever the job has moved.
     pub async fn run(
         &self,
         mut graph: Graph,
-        hold: Hold,
-        report: &(dyn Fn(Progress) + Sync),
-    ) -> Result<Vec<Picture>, Error> {
+        hold: Arc<dyn Send + Sync>,
+        report: &(dyn Fn(Option<Progress>) + Sync),
+    ) -> Result<Vec<Result<Picture, Error>>, Error> {
         let mut outputs = self.run_once(&graph, hold.clone(), report).await?;
         if !outputs.cached.is_empty() {
             // An input that the node does not know changes nothing but its cache key, so only that node runs again.
@@ -102,95 +53,160 @@ impl Comfy {
             }
             outputs = self.run_once(&graph, hold.clone(), report).await?;
         }
-        let (mut pictures, mut fault) = (Vec::new(), None);
+        let mut pictures = Vec::new();
         for file in &outputs.files {
-            let fetched = self.insist(|| self.bytes(self.get("/view").query(file).timeout(self.timeout))).await;
-            match fetched.and_then(|(_, bytes)| Ok(Picture::new(bytes)?)) {
-                Ok(picture) => pictures.push(picture),
-                Err(why) => fault = Some(why),
-            }
-        }
-        // One output that is a video, or is gone, must not cost the others.
-        match fault {
-            Some(why) if pictures.is_empty() => return Err(why),
-            Some(why) => tracing::warn!("an output was left out: {why}"),
-            None => {}
+            pictures.push(self.download(file).await);
         }
         Ok(pictures)
     }
 
-    async fn run_once(&self, graph: &Graph, hold: Hold, report: &(dyn Fn(Progress) + Sync)) -> Result<Outputs, Error> {
-        let id = uuid::Uuid::new_v4().to_string();
-        let socket = self.connect(&id).await;
-        let mut ticket = Ticket { comfy: self.clone(), id, posting: None, hold: Some(hold) };
-        ticket.post(graph).await?;
-        let watch = Watch { id: &ticket.id, report, moved: Notify::new(), look_now: Notify::new() };
-        let stalled = async { while timeout(self.timeout, watch.moved.notified()).await.is_ok() {} };
-        let outcome = tokio::select! {
-            ended = self.poll(&watch) => ended?,
-            never = listen(socket, &watch) => match never {},
-            () = stalled => return Err(Error::Stalled(self.timeout)),
+    async fn download(&self, file: &File) -> Result<Picture, Error> {
+        let fetched = insist(|| self.client.fetch(self.client.get("/view").query(file).timeout(self.timeout))).await;
+        let bytes = match fetched {
+            Err(Error::TooLarge(_)) => return Err(pictures::Error::TooManyBytes.into()),
+            fetched => fetched?.body,
         };
-        ticket.hold = None;
-        outcome
+        Ok(tasks::by_size(bytes.len(), move || Picture::new(bytes)).await?)
     }
 
-    /// The job's outcome or, as the outer error, why it could not be followed to its end.
-    async fn poll(&self, watch: &Watch<'_>) -> Result<Result<Outputs, Error>, Error> {
+    async fn run_once(
+        &self,
+        graph: &Graph,
+        hold: Hold,
+        report: &(dyn Fn(Option<Progress>) + Sync),
+    ) -> Result<Outputs, Error> {
+        let client_id = uuid::Uuid::new_v4().to_string();
+        let socket = Socket::connect(&self.client, &client_id).await;
+        let ticket = Ticket::post(self, client_id.clone(), graph, hold).await?;
+        let job = Job {
+            comfy: self,
+            id: &ticket.id,
+            report,
+            moved: Notify::new(),
+            ended: Notify::new(),
+            was_heard: AtomicBool::new(false),
+        };
+        let stalled = async { while timeout(self.timeout, job.moved.notified()).await.is_ok() {} };
+        let outcome = tokio::select! {
+            outcome = job.follow() => outcome?,
+            never = job.listen(socket, &client_id) => match never {},
+            () = stalled => return Err(Error::Stalled(self.timeout)),
+        };
+        ticket.close();
+        match outcome {
+            Outcome::Succeeded(outputs) => Ok(outputs),
+            Outcome::Failed(error) => Err(error),
+        }
+    }
+}
+
+/// A job that has been posted. Its socket gives speed and progress; the queue and the history decide.
+struct Job<'a> {
+    comfy: &'a Comfy,
+    id: &'a str,
+    report: &'a (dyn Fn(Option<Progress>) + Sync),
+    moved: Notify,
+    /// The socket has said that the job is over.
+    ended: Notify,
+    /// Whether the socket has told of the job since the last failed request.
+    was_heard: AtomicBool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    InQueue,
+    /// A look at the queue has not found the job, so only the history can say more.
+    LeftQueue,
+}
+
+enum Seen {
+    At(Place),
+    Ended(Outcome),
+    Nothing,
+}
+
+impl Job<'_> {
+    fn note_movement(&self, progress: Option<Progress>) {
+        self.moved.notify_one();
+        (self.report)(progress);
+    }
+
+    /// The job's outcome, or why it could not be followed to its end.
+    async fn follow(&self) -> Result<Outcome, Error> {
+        let mut stage = Stage::InQueue;
         let mut last_place = None;
+        let mut outage = Outage::default();
         loop {
-            match self.insist(|| self.look(watch.id)).await {
+            match self.look(&mut stage).await {
                 Ok(Seen::Ended(outcome)) => return Ok(outcome),
                 Ok(Seen::At(place)) => {
+                    outage.end();
                     if last_place.as_ref() != Some(&place) {
-                        watch.moved.notify_one();
-                        match place {
-                            Place::Waiting { ahead: 0, .. } => {}
-                            Place::Waiting { ahead, .. } => (watch.report)(Progress::Queued { ahead }),
-                            Place::Running => (watch.report)(Progress::Running),
-                        }
+                        self.note_movement(match place {
+                            Place::Waiting { ahead: 0, .. } => None,
+                            Place::Waiting { ahead, .. } => Some(Progress::Queued { ahead }),
+                            Place::Running => Some(Progress::Running),
+                        });
                     }
                     last_place = Some(place);
                 }
                 // One slow poll is not a dead server.
-                Err(Error::Slow) => {}
-                Err(error) => return Err(error),
-            }
-            tokio::select! {
-                () = sleep(POLL) => {}
-                () = watch.look_now.notified() => {}
+                Ok(Seen::Nothing) | Err(Error::Slow) => {}
+                // Nor is any failure, while the socket shows that the job is going on.
+                Err(_) if self.was_heard.swap(false, Ordering::Relaxed) => outage.end(),
+                Err(error) => outage.endure(error)?,
             }
         }
     }
 
-    /// A job moves from queue to history under one lock, so one that is in neither, asked in that order, is lost.
-    async fn look(&self, id: &str) -> Result<Seen, Error> {
-        if let Some(place) = self.queue().await?.place_of(id) {
-            return Ok(Seen::At(place));
+    async fn look(&self, stage: &mut Stage) -> Result<Seen, Error> {
+        if *stage == Stage::InQueue {
+            let queue = tokio::select! {
+                biased;
+                () = self.ended.notified() => return Ok(self.history().await?.map_or(Seen::Nothing, Seen::Ended)),
+                queue = self.comfy.queue.look(Pace::Routine) => queue?,
+            };
+            if let Some(place) = queue.place_of(self.id) {
+                return Ok(Seen::At(place));
+            }
+            *stage = Stage::LeftQueue;
+        } else {
+            sleep(Duration::from_millis(500)).await;
         }
-        // A server in front of ComfyUI may lag, so the entry gets a moment to appear.
+        // A job moves from queue to history under one lock, so one that is in neither, asked in that order, is lost.
+        Ok(Seen::Ended(self.history().await?.unwrap_or(Outcome::Failed(Error::Vanished))))
+    }
+
+    /// The job's entry is written a moment after its last event but one, and a server in front of ComfyUI may lag.
+    async fn history(&self) -> Result<Option<Outcome>, Error> {
+        let client = &self.comfy.client;
         for pause in [10, 40, 200, 750, 1000] {
-            let history: Value = self.json(self.get(&format!("/history/{id}"))).await?;
-            if let Some(outcome) = outcome::read(&history[id]) {
-                return Ok(Seen::Ended(outcome));
+            let history: Value = client.json(client.get(&format!("/history/{}", self.id))).await?;
+            if let Some(outcome) = outcome::read(&history[self.id]) {
+                return Ok(Some(outcome));
             }
-            sleep(Duration::from_millis(pause)).await;
+            let _ = timeout(Duration::from_millis(pause), self.ended.notified()).await;
         }
-        Ok(Seen::Ended(Err(Error::Vanished)))
+        Ok(None)
     }
-}
 
-async fn listen(socket: Option<Socket>, watch: &Watch<'_>) -> std::convert::Infallible {
-    if let Some(mut socket) = socket {
-        while let Some(event) = socket.next(watch.id).await {
-            watch.moved.notify_one();
-            match event {
-                Event::Working => {}
-                Event::Step(step, steps) => (watch.report)(Progress::Step(step, steps)),
-                Event::Ended => watch.look_now.notify_one(),
+    /// A socket that closes is opened again, since without it a long job would seem to make no progress.
+    async fn listen(&self, mut socket: Option<Socket>, client_id: &str) -> Infallible {
+        loop {
+            while let Some(open) = &mut socket
+                && let Some(event) = open.next(self.id).await
+            {
+                self.comfy.client.pulse.hear();
+                self.was_heard.store(true, Ordering::Relaxed);
+                match event {
+                    Event::Working => self.note_movement(None),
+                    Event::Step(step, steps) => self.note_movement(Some(Progress::Step(step, steps))),
+                    Event::Ended => self.ended.notify_one(),
+                }
             }
+            drop(socket);
+            sleep(Duration::from_secs(3)).await;
+            socket = Socket::connect(&self.comfy.client, client_id).await;
         }
-        watch.look_now.notify_one();
     }
-    std::future::pending().await
 }

@@ -8,86 +8,176 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Comfy, Error};
+use super::{Comfy, Error, client::insist};
 
 const LIMIT: Duration = Duration::from_secs(20);
 const ASK_AGAIN: Duration = Duration::from_millis(500);
 /// About 300 MiB stay taken after the first job, and a desktop comes and goes.
 const SLACK: u64 = 640 << 20;
+/// Figures that have not moved for this long are not going to. Dynamic VRAM returns 5 GB in half a second, and other
+/// versions show at once, in what torch has spare, that they have begun.
+const SETTLED: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Reading {
+const SLOWEST_RELEASE: Duration = Duration::from_secs(10);
+
+/// The memory of ComfyUI's devices at one moment, in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reading {
+    total: u64,
     /// What another program could allocate.
     available: u64,
     /// What torch holds. With dynamic VRAM this leaves out the models.
     torch: u64,
+    /// The part of `torch` that is not in use.
+    spare: u64,
 }
 
-/// Whether the memory is back, given what was available before the drawings and when `/free` was first sent.
-fn has_returned(before: Option<u64>, first: Reading, now: Reading, waited: Duration, steady: Duration) -> bool {
-    let jumped = now.available > first.available + SLACK / 2;
-    let as_before = before.is_none_or(|before| now.available + SLACK >= before);
-    if jumped {
+impl Reading {
+    fn is_nearly_empty(self) -> bool {
+        self.available + 2 * SLACK >= self.total
+    }
+
+    fn has_moved_from(self, other: Self) -> bool {
+        self.available.abs_diff(other.available).max(self.spare.abs_diff(other.spare)) > SLACK / 8
+    }
+}
+
+/// What is known of how the card looks with nothing of ComfyUI's on it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Expectation {
+    /// When ComfyUI's turn began. It may then have held a model of somebody else's, so this is only a lower bound.
+    pub before: Option<Reading>,
+    /// After an earlier turn, once ComfyUI had let go of everything.
+    pub emptied: Option<Reading>,
+}
+
+/// What `/free` is asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Request {
+    /// Moves the models to RAM, from where the next job has them soonest.
+    Offload,
+    /// Drops them. Under `--highvram`, `--gpu-only` and unified memory, nothing less frees the GPU.
+    Drop,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Verdict {
+    Returned,
+    Wait,
+    /// Offloading has done what it can, and torch still holds models.
+    Drop,
+}
+
+/// Whether the memory is back, when the figures have stood at `now` for `steady` since `request` was first sent.
+fn judge(expected: Expectation, first: Reading, now: Reading, request: Request, steady: Duration) -> Verdict {
+    let reaches = |goal: Reading| now.available + SLACK >= goal.available;
+    let torch_is_clear = now.torch < expected.emptied.map_or(0, |emptied| emptied.torch) + SLACK;
+    let is_as_before = expected.before.is_none_or(reaches);
+    let is_as_emptied = expected.emptied.is_some_and(|emptied| emptied.available > 0 && reaches(emptied));
+    if torch_is_clear && is_as_before && (now.is_nearly_empty() || is_as_emptied) {
+        return Verdict::Returned;
+    }
+    // Torch has let go of a model, and is about to hand its memory to the driver.
+    let is_releasing = now.spare > SLACK && steady < SLOWEST_RELEASE;
+    if steady < SETTLED || is_releasing {
+        return Verdict::Wait;
+    }
+    let has_risen = now.available > first.available + SLACK / 2;
+    match request {
+        Request::Offload if !(torch_is_clear && (has_risen || is_as_before)) => Verdict::Drop,
         // Less than before may be all that there is, if another program took some meanwhile.
-        (as_before && now.torch < SLACK) || steady >= Duration::from_secs(2)
+        _ if has_risen || is_as_before => Verdict::Returned,
+        _ => Verdict::Wait,
+    }
+}
+
+/// None when no device has memory of its own.
+fn read(stats: &Value) -> Option<Reading> {
+    let mut sum = None;
+    for device in stats["devices"].as_array()?.iter().filter(|device| device["type"] != "cpu") {
+        let bytes = |key: &str| device[key].as_f64().unwrap_or_default() as u64;
+        let sum: &mut Reading = sum.get_or_insert_default();
+        match device["type"].as_str() {
+            // DirectML's figures are constants. With a total that is never reached, its wait is a fixed one.
+            Some("privateuseone") => sum.total += 1 << 40,
+            // A Mac gives its whole memory for torch's figures too.
+            Some("mps") => {
+                sum.total += bytes("vram_total");
+                sum.available += bytes("vram_free");
+            }
+            _ => {
+                sum.total += bytes("vram_total");
+                sum.available += bytes("vram_free").saturating_sub(bytes("torch_vram_free"));
+                sum.torch += bytes("torch_vram_total");
+                sum.spare += bytes("torch_vram_free");
+            }
+        }
+    }
+    sum
+}
+
+fn first_request(stats: &Value) -> Request {
+    let mut flags = stats["system"]["argv"].as_array().into_iter().flatten();
+    let mut devices = stats["devices"].as_array().into_iter().flatten();
+    if flags.any(|flag| flag == "--highvram" || flag == "--gpu-only") || devices.any(|device| device["type"] == "mps") {
+        Request::Drop
     } else {
-        // Perhaps nothing was loaded. Dynamic VRAM shows that only by not rising within its half second.
-        as_before && now.torch < SLACK && waited >= Duration::from_secs(1)
+        Request::Offload
     }
 }
 
 impl Comfy {
-    /// None when ComfyUI has no device with memory of its own.
-    async fn reading(&self) -> Result<Option<Reading>, Error> {
-        let stats: Value = self.json(self.get("/system_stats")).await?;
-        let devices = stats["devices"].as_array().into_iter().flatten().filter(|device| device["type"] != "cpu");
-        let readings = devices.map(|device| {
-            let [free, reserved, torch] = ["vram_free", "torch_vram_free", "torch_vram_total"]
-                .map(|key| device[key].as_f64().unwrap_or_default() as u64);
-            // A Mac gives its whole memory for both.
-            if device["type"] == "mps" {
-                Reading { available: free, torch: 0 }
-            } else {
-                Reading { available: free.saturating_sub(reserved), torch }
+    async fn stats(&self) -> Result<Value, Error> {
+        self.client.json(self.client.get("/system_stats")).await
+    }
+
+    /// None when ComfyUI does not answer, or has no device with memory of its own.
+    pub async fn memory(&self) -> Option<Reading> {
+        read(&self.stats().await.ok()?)
+    }
+
+    async fn ask_to_free(&self, request: Request) -> Result<(), Error> {
+        let body = json!({"unload_models": true, "free_memory": request == Request::Drop});
+        self.client.fetch(self.client.post("/free", &body)).await.map(drop)
+    }
+
+    /// Has ComfyUI unload its models, and waits for the memory. Returns how the card then looks, if ComfyUI has one.
+    pub async fn free(&self, expected: Expectation) -> Result<Option<Reading>, Error> {
+        timeout(LIMIT, self.free_unbounded(expected)).await.unwrap_or(Err(Error::MemoryKept(LIMIT)))
+    }
+
+    async fn free_unbounded(&self, expected: Expectation) -> Result<Option<Reading>, Error> {
+        let stats = insist(|| self.stats()).await?;
+        let mut request = first_request(&stats);
+        insist(|| self.ask_to_free(request)).await?;
+        let Some(first) = read(&stats) else { return Ok(None) };
+        let mut now = first;
+        let mut steady_since = Instant::now();
+        let mut asked = Instant::now();
+        loop {
+            match judge(expected, first, now, request, steady_since.elapsed()) {
+                Verdict::Returned => return Ok(Some(now)),
+                Verdict::Wait => {}
+                Verdict::Drop => {
+                    request = Request::Drop;
+                    steady_since = Instant::now();
+                }
             }
-        });
-        Ok(readings.reduce(|a, b| Reading { available: a.available + b.available, torch: a.torch + b.torch }))
-    }
-
-    pub async fn available_memory(&self) -> Option<u64> {
-        Some(self.reading().await.ok()??.available)
-    }
-
-    /// Has ComfyUI unload its models, and waits for the memory. Returns whether it came in time.
-    pub async fn free(&self, before: Option<u64>) -> Result<bool, Error> {
-        // Not `free_memory`: that returns no more VRAM, and makes the next job read the weights from disk.
-        let ask = || self.bytes(self.post("/free", &json!({"unload_models": true})));
-        let waiting = async {
-            let first = self.reading().await;
-            ask().await?;
-            let Some(first) = (if first.is_ok() { first } else { self.insist(|| self.reading()).await })? else {
-                return Ok(());
+            sleep(Duration::from_millis(100)).await;
+            if asked.elapsed() >= ASK_AGAIN {
+                asked = Instant::now();
+                let _ = self.ask_to_free(request).await;
+            }
+            let next = match self.stats().await {
+                Err(down @ Error::Down(_)) => return Err(down),
+                stats => stats.ok().as_ref().and_then(read),
             };
-            let start = Instant::now();
-            let (mut last, mut changed, mut asked) = (first, start, start);
-            while !has_returned(before, first, last, start.elapsed(), changed.elapsed()) {
-                sleep(Duration::from_millis(100)).await;
-                if asked.elapsed() >= ASK_AGAIN {
-                    asked = Instant::now();
-                    let _ = ask().await;
-                }
-                let now = match self.reading().await {
-                    Err(gone @ Error::Unreachable { .. }) => return Err(gone),
-                    reading => reading.ok().flatten().unwrap_or(last),
-                };
-                if now.available.abs_diff(last.available) > SLACK / 8 {
-                    changed = Instant::now();
-                }
-                last = now;
+            // Figures that could not be read are not known to have stood still.
+            if next.is_none_or(|next| next.has_moved_from(now)) {
+                steady_since = Instant::now();
             }
-            Ok(())
-        };
-        timeout(LIMIT, waiting).await.map_or(Ok(false), |done: Result<(), Error>| done.map(|()| true))
+            now = next.unwrap_or(now);
+        }
     }
 }
 
@@ -95,32 +185,46 @@ impl Comfy {
 mod tests {
     use super::*;
 
-    const GB: u64 = 1 << 30;
-
-    fn returned(before: Option<u64>, first: (u64, u64), now: (u64, u64), seconds: f64) -> bool {
-        let reading = |(available, torch)| Reading { available: available * GB, torch: torch * GB };
-        let time = Duration::from_secs_f64(seconds);
-        has_returned(before.map(|before| before * GB), reading(first), reading(now), time, time)
+    /// Gigabytes that are available, that torch holds, and that torch has spare, on a card of 24.
+    fn card(available: u64, torch: u64, spare: u64) -> Reading {
+        Reading { total: 24 << 30, available: available << 30, torch: torch << 30, spare: spare << 30 }
     }
 
     #[test]
-    fn memory_has_returned_only_after_its_jump() {
-        for torch in [0, 10] {
-            assert!(!returned(Some(23), (13, torch), (13, torch), 7.0));
-            assert!(returned(Some(23), (13, torch), (23, 0), 0.1));
+    fn each_course_of_the_figures_has_its_verdict() {
+        use Request::Offload;
+        use Verdict::{Drop, Returned, Wait};
+        let after = |before| Expectation { before: Some(card(before, 0, 0)), emptied: None };
+        let known = Expectation { emptied: Some(card(20, 0, 0)), ..after(20) };
+        let loaded = card(13, 10, 0);
+        let dynamic = card(8, 0, 0);
+        let rows = [
+            ("an empty card", after(23), loaded, card(23, 0, 0), Offload, 0, Returned),
+            ("as after the last turn", known, loaded, card(20, 0, 0), Offload, 0, Returned),
+            ("nothing has happened yet", after(23), loaded, loaded, Offload, 1, Wait),
+            ("an old version takes seconds", after(23), loaded, card(13, 10, 10), Offload, 7, Wait),
+            ("offloading moves nothing", after(23), loaded, loaded, Offload, 2, Drop),
+            ("offloading moves only a part", after(23), loaded, card(15, 8, 0), Offload, 2, Drop),
+            ("dropping moves nothing", after(23), loaded, loaded, Request::Drop, 7, Wait),
+            ("dynamic VRAM has not returned", after(23), dynamic, dynamic, Request::Drop, 7, Wait),
+            ("an earlier model has yet to go", after(8), dynamic, dynamic, Offload, 1, Wait),
+            ("ours went before the earlier one", after(13), dynamic, card(13, 0, 0), Offload, 0, Wait),
+            ("another program took some", after(23), loaded, card(19, 0, 0), Offload, 2, Returned),
+            ("the language model is what is there", Expectation::default(), dynamic, dynamic, Offload, 2, Returned),
+        ];
+        for (case, expected, first, now, request, seconds, verdict) in rows {
+            assert_eq!(judge(expected, first, now, request, Duration::from_secs(seconds)), verdict, "{case}");
         }
     }
 
     #[test]
-    fn with_nothing_loaded_or_nothing_known_the_wait_is_short_but_not_nil() {
-        assert!(!returned(None, (13, 0), (13, 0), 0.4));
-        assert!(!returned(None, (13, 10), (13, 10), 7.0));
-        assert!(returned(Some(23), (23, 0), (23, 0), 1.0));
-    }
-
-    #[test]
-    fn memory_that_another_program_took_is_not_awaited() {
-        assert!(!returned(Some(23), (9, 10), (19, 0), 0.1));
-        assert!(returned(Some(23), (9, 10), (19, 0), 2.0));
+    fn constant_figures_get_a_short_fixed_wait() {
+        let gigabyte = 1 << 30;
+        let device = json!({"type": "privateuseone", "vram_total": gigabyte, "vram_free": gigabyte,
+            "torch_vram_total": gigabyte, "torch_vram_free": gigabyte});
+        let now = read(&json!({"devices": [device]})).unwrap();
+        let expected = Expectation { before: Some(now), emptied: None };
+        let verdicts = [Duration::ZERO, SETTLED].map(|steady| judge(expected, now, now, Request::Offload, steady));
+        assert_eq!(verdicts, [Verdict::Wait, Verdict::Returned]);
     }
 }

@@ -1,39 +1,38 @@
 //! ComfyUI.
 
+mod client;
 mod discover;
+mod hosting;
 mod job;
 mod memory;
 mod outcome;
+mod pulse;
 mod queue;
 mod socket;
+mod ticket;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use bytes::Bytes;
-use hyper::{
-    Method, StatusCode,
-    header::{AUTHORIZATION, HeaderMap},
-};
+use client::{Client, insist};
+pub use hosting::Hosting;
+use hyper::{Method, StatusCode};
 pub use job::Progress;
-use reqwest::{RequestBuilder, multipart};
-use serde::de::DeserializeOwned;
-use serde_json::Value;
-use tokio::time::{Instant, sleep};
+pub use memory::{Expectation, Reading};
+pub use pulse::SILENCE;
+use queue::{Pace, Watcher};
+use reqwest::multipart;
 use tokio_util::task::TaskTracker;
 
 use crate::{
-    config, net,
+    config,
     pictures::{self, Picture},
 };
 
-/// How long a question may take. Garbage collection after a job stalls ComfyUI for seconds.
-const PATIENCE: Duration = Duration::from_secs(10);
-
-/// How long ComfyUI, or a proxy before it, may fail before it counts as dead.
-const GRACE: Duration = Duration::from_secs(3);
-
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
+    /// Nothing listens at the address, so ComfyUI holds no job and no memory.
+    #[error("ComfyUI cannot be reached at {0} (connection refused). Start it, or correct comfyui.url")]
+    Down(String),
     #[error("ComfyUI cannot be reached at {server} ({cause}). Start it, or correct comfyui.url")]
     Unreachable { server: String, cause: String },
     #[error("ComfyUI did not answer in time")]
@@ -44,6 +43,8 @@ pub enum Error {
     Status { route: String, status: StatusCode },
     #[error("the answer to {0} is not ComfyUI's. Check comfyui.url")]
     Strange(String),
+    #[error("ComfyUI's answer to {0} is larger than 64 MiB")]
+    TooLarge(String),
     #[error("ComfyUI rejected the workflow: {0}")]
     Rejected(String),
     #[error("ComfyUI failed in {0}")]
@@ -56,16 +57,26 @@ pub enum Error {
     Vanished,
     #[error("ComfyUI made no progress for {} (comfyui.timeout)", humantime::format_duration(*.0))]
     Stalled(Duration),
+    #[error("ComfyUI has not given the GPU's memory back in {0:?}")]
+    MemoryKept(Duration),
     #[error("the workflow ran, but no node saved or previewed a picture")]
     NoPicture,
     #[error("ComfyUI's result cannot be used: {0}")]
-    Picture(#[from] pictures::Error),
+    Picture(Arc<pictures::Error>),
 }
 
+impl From<pictures::Error> for Error {
+    fn from(error: pictures::Error) -> Self {
+        Self::Picture(Arc::new(error))
+    }
+}
+
+/// A handle to the one ComfyUI. Its clones share the watcher of the queue.
 #[derive(Clone)]
 pub struct Comfy {
-    client: reqwest::Client,
-    server: config::Endpoint,
+    client: Client,
+    queue: Watcher,
+    /// The longest time with no progress.
     timeout: Duration,
     /// Withdrawals, which outlive the drawing that they belong to.
     tasks: TaskTracker,
@@ -73,86 +84,35 @@ pub struct Comfy {
 
 impl Comfy {
     pub fn new(config: &config::Comfy, tasks: TaskTracker) -> reqwest::Result<Self> {
-        let key = config.url.authorization(config.api_key.as_ref());
-        let headers: HeaderMap = key.map(|key| (AUTHORIZATION, key)).into_iter().collect();
-        let client = net::client(&config.url).default_headers(headers).build()?;
-        Ok(Self { client, server: config.url.clone(), timeout: config.timeout, tasks })
+        let client = Client::new(config)?;
+        Ok(Self { queue: Watcher::start(client.clone()), client, timeout: config.timeout, tasks })
     }
 
-    fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.client.request(method, [self.server.base(), path].concat()).timeout(PATIENCE)
+    /// A handle for questions that have nothing to do with jobs. Their answers do not hide a job's silence.
+    pub fn with_own_pulse(&self) -> Self {
+        Self { client: Client { pulse: Arc::default(), ..self.client.clone() }, ..self.clone() }
     }
 
-    fn get(&self, path: &str) -> RequestBuilder {
-        self.request(Method::GET, path)
+    /// Returns once ComfyUI has been asked for [`SILENCE`] and has answered nothing.
+    pub async fn silence(&self) {
+        self.client.pulse.silence().await;
     }
 
-    fn post(&self, path: &str, body: &Value) -> RequestBuilder {
-        self.request(Method::POST, path).json(body)
-    }
-
-    fn transport(&self, error: &reqwest::Error) -> Error {
-        if error.is_timeout() && !error.is_connect() {
-            return Error::Slow;
-        }
-        Error::Unreachable { server: self.server.to_string(), cause: net::cause(error) }
-    }
-
-    /// The route, for messages, and the body of a success or of a 400, in which ComfyUI gives its reasons.
-    async fn exchange(&self, request: RequestBuilder) -> Result<(String, StatusCode, Bytes), Error> {
-        let response = request.send().await.map_err(|error| self.transport(&error))?;
-        let (route, status) = (response.url().path().to_owned(), response.status());
-        match status {
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => return Err(Error::Key(status)),
-            _ if status.is_success() || status == StatusCode::BAD_REQUEST => {}
-            _ => return Err(Error::Status { route, status }),
-        }
-        match net::read(reqwest::Body::from(response), pictures::MAX_BYTES, net::budget::WhenFull::Overdraw).await {
-            Ok(body) => Ok((route, status, body)),
-            Err(net::ReadError::Broken(error)) => Err(self.transport(&error)),
-            Err(_) => Err(pictures::Error::TooManyBytes.into()),
-        }
-    }
-
-    async fn bytes(&self, request: RequestBuilder) -> Result<(String, Bytes), Error> {
-        match self.exchange(request).await? {
-            (route, status @ StatusCode::BAD_REQUEST, _) => Err(Error::Status { route, status }),
-            (route, _, body) => Ok((route, body)),
-        }
-    }
-
-    /// A GET that is tried again, for [`GRACE`], while the failure may be a passing one.
-    async fn insist<T, F: Future<Output = Result<T, Error>>>(&self, get: impl Fn() -> F) -> Result<T, Error> {
-        let mut failing_since = None;
-        loop {
-            let outcome = get().await;
-            let may_pass = match &outcome {
-                Err(Error::Status { status, .. }) => status.is_server_error(),
-                other => matches!(other, Err(Error::Unreachable { .. })),
-            };
-            if !may_pass || failing_since.get_or_insert_with(Instant::now).elapsed() >= GRACE {
-                return outcome;
-            }
-            sleep(Duration::from_millis(250)).await;
-        }
-    }
-
-    async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Error> {
-        let (route, body) = self.bytes(request).await?;
-        // A failed node's inputs, or somebody's graph, may hold a bare NaN.
-        serde_json::from_str(&crate::workflow::import::without_nan(&String::from_utf8_lossy(&body)))
-            .map_err(|_| Error::Strange(route))
+    /// Whether nobody has a job in the queue.
+    pub async fn is_idle(&self) -> Result<bool, Error> {
+        Ok(self.queue.look(Pace::Prompt).await?.is_empty())
     }
 
     /// Puts a picture in ComfyUI's temporary folder, and returns what LoadImage calls it.
     pub async fn upload(&self, picture: &Picture) -> Result<String, Error> {
         let name = format!("drawthru-{}.{}", uuid::Uuid::new_v4().simple(), picture.format.extension());
-        let file =
-            multipart::Part::stream_with_length(picture.bytes.clone(), picture.bytes.len() as u64).file_name(name);
-        let form = multipart::Form::new().text("type", "temp").part("image", file);
-        let stored: outcome::File =
-            self.json(self.request(Method::POST, "/upload/image").multipart(form).timeout(self.timeout)).await?;
-        let folder = if stored.subfolder.is_empty() { String::new() } else { format!("{}/", stored.subfolder) };
-        Ok(format!("{folder}{} [{}]", stored.filename, stored.kind))
+        let send = || {
+            let file = multipart::Part::stream_with_length(picture.bytes.clone(), picture.bytes.len() as u64);
+            let form = multipart::Form::new().text("type", "temp").part("image", file.file_name(name.clone()));
+            self.client.json(self.client.request(Method::POST, "/upload/image").multipart(form).timeout(self.timeout))
+        };
+        let outcome::File { filename, subfolder, kind } = insist(send).await?;
+        let folder = if subfolder.is_empty() { String::new() } else { format!("{subfolder}/") };
+        Ok(format!("{folder}{filename} [{kind}]"))
     }
 }

@@ -22,6 +22,12 @@ pub(super) struct Outputs {
     pub(super) cached: Vec<String>,
 }
 
+/// How a job ended.
+pub(super) enum Outcome {
+    Succeeded(Outputs),
+    Failed(Error),
+}
+
 /// One line of at most 300 characters.
 fn brief(text: &Value) -> String {
     let text = text.as_str().unwrap_or_default().trim();
@@ -45,17 +51,17 @@ pub(super) fn rejection(reply: &Value) -> Option<Error> {
 }
 
 /// The end of a job, from its history entry. A failed job never becomes `completed`, so any status is final.
-pub(super) fn read(entry: &Value) -> Option<Result<Outputs, Error>> {
+pub(super) fn read(entry: &Value) -> Option<Outcome> {
     let status = entry.get("status").filter(|status| status.is_object())?;
     let message = |kind: &str| Some(&status["messages"].as_array()?.iter().find(|message| message[0] == kind)?[1]);
     if message("execution_interrupted").is_some() {
-        return Some(Err(Error::Interrupted));
+        return Some(Outcome::Failed(Error::Interrupted));
     }
     if let Some(error) = message("execution_error") {
-        return Some(Err(failure(error)));
+        return Some(Outcome::Failed(failure(error)));
     }
     if status["status_str"] == "error" {
-        return Some(Err(Error::Failed("the job, and gave no reason".into())));
+        return Some(Outcome::Failed(Error::Failed("the job, and gave no reason".into())));
     }
     let listed = entry["outputs"].as_object().into_iter().flatten().flat_map(|(node, output)| {
         let files = output["images"].as_array().into_iter().flatten();
@@ -67,9 +73,9 @@ pub(super) fn read(entry: &Value) -> Option<Result<Outputs, Error>> {
     let skipped = message("execution_cached").and_then(|cached| cached["nodes"].as_array()).into_iter().flatten();
     let cached = skipped.filter_map(Value::as_str).filter(|node| nodes.iter().any(|output| output == node));
     Some(if files.is_empty() {
-        Err(Error::NoPicture)
+        Outcome::Failed(Error::NoPicture)
     } else {
-        Ok(Outputs { cached: cached.map(str::to_owned).collect(), files })
+        Outcome::Succeeded(Outputs { cached: cached.map(str::to_owned).collect(), files })
     })
 }
 

@@ -1,14 +1,21 @@
-//! ComfyUI's queue, and taking a job of ours out of it.
+//! ComfyUI's queue. One watcher reads it for everybody, and only while somebody asks.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use serde::Deserialize;
-use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
+use serde_json::Value;
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::{Instant, sleep_until, timeout},
+};
 
-use super::{Comfy, Error};
+use super::{Error, client::Client};
+use crate::tasks;
 
-const RECHECK: Duration = Duration::from_millis(200);
+/// ComfyUI writes out every job's whole graph before it sends a byte.
+const NO_BYTE_FOR: Duration = Duration::from_secs(30);
+/// Room for some 200,000 jobs, once their graphs are left out.
+const MAX_OUTLINE: usize = 16 << 20;
 
 /// Each entry begins with its number and its id.
 #[derive(Deserialize)]
@@ -28,54 +35,167 @@ pub(super) enum Place {
 }
 
 impl Queue {
+    pub(super) fn is_empty(&self) -> bool {
+        self.queue_running.is_empty() && self.queue_pending.is_empty()
+    }
+
     pub(super) fn place_of(&self, id: &str) -> Option<Place> {
         if self.queue_running.iter().any(|job| job[1] == id) {
             return Some(Place::Running);
         }
         // The pending jobs come in heap order.
         let ours = self.queue_pending.iter().find(|job| job[1] == id)?[0].as_f64();
-        let ahead = self.queue_running.len() + self.queue_pending.iter().filter(|job| job[0].as_f64() < ours).count();
-        Some(Place::Waiting { ahead, running: self.queue_running.first().map(|job| job[1].to_string()) })
+        let pending_ahead = self.queue_pending.iter().filter(|job| job[0].as_f64() < ours).count();
+        let running = self.queue_running.first().map(|job| job[1].to_string());
+        Some(Place::Waiting { ahead: self.queue_running.len() + pending_ahead, running })
     }
 }
 
-impl Comfy {
-    pub(super) async fn queue(&self) -> Result<Queue, Error> {
-        self.json(self.get("/queue")).await
-    }
+/// How soon a look at the queue is wanted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pace {
+    /// Somebody waits for the result.
+    Prompt,
+    /// For following a job, whose socket usually tells of its end first.
+    Routine,
+}
 
-    /// Returns once the job has left the queue, or ComfyUI has.
-    pub(super) async fn withdraw(&self, id: &str) {
-        let deadline = Instant::now() + self.timeout.max(Duration::from_secs(60));
-        while Instant::now() < deadline {
-            let _ = self.bytes(self.post("/queue", &json!({"delete": [id]}))).await;
-            match self.insist(|| self.queue()).await.map(|queue| queue.place_of(id)) {
-                // An old ComfyUI ignores the id and stops whoever is running, hence the look at the queue. A job that
-                // is only starting forgets the interrupt, hence the loop.
-                Ok(Some(Place::Running)) => drop(self.bytes(self.post("/interrupt", &json!({"prompt_id": id}))).await),
-                Ok(Some(Place::Waiting { .. })) | Err(Error::Slow) => {}
-                Ok(None) | Err(_) => return,
-            }
-            sleep(RECHECK).await;
+impl Pace {
+    /// The rest between two looks. A long queue costs ComfyUI itself dearly, so it is read less often.
+    fn rest(self, last_took: Duration) -> Duration {
+        match self {
+            Self::Prompt => last_took.min(Duration::from_secs(1)),
+            Self::Routine => (last_took * 10).clamp(Duration::from_millis(500), Duration::from_secs(4)),
         }
-        tracing::warn!("ComfyUI has not let go of the cancelled job {id}");
+    }
+}
+
+struct Ask {
+    pace: Pace,
+    reply: oneshot::Sender<Result<Arc<Queue>, Error>>,
+}
+
+/// A handle to the watcher, which ends when the last handle is dropped.
+#[derive(Clone)]
+pub(super) struct Watcher(mpsc::UnboundedSender<Ask>);
+
+impl Watcher {
+    pub(super) fn start(client: Client) -> Self {
+        let (sender, asks) = mpsc::unbounded_channel();
+        tokio::spawn(watch(client, asks));
+        Self(sender)
     }
 
-    /// Waits for everybody's jobs to end, for `limit` at most. Returns whether they did.
-    pub async fn wait_until_idle(&self, limit: Duration) -> bool {
-        let idle = async {
-            loop {
-                // A refused connection needs no second look, and chats are waiting.
-                let queue = match self.queue().await {
-                    Err(Error::Status { .. } | Error::Slow) => self.insist(|| self.queue()).await,
-                    queue => queue,
-                };
-                if !queue.is_ok_and(|queue| queue.queue_running.len() + queue.queue_pending.len() > 0) {
-                    return;
+    /// The queue as it was at some moment after this call.
+    pub(super) async fn look(&self, pace: Pace) -> Result<Arc<Queue>, Error> {
+        let (reply, queue) = oneshot::channel();
+        let _ = self.0.send(Ask { pace, reply });
+        queue.await.unwrap_or(Err(Error::Slow))
+    }
+}
+
+async fn watch(client: Client, mut asks: mpsc::UnboundedReceiver<Ask>) {
+    let mut last_ended = None;
+    let mut last_took = Duration::ZERO;
+    while let Some(first) = asks.recv().await {
+        let due = |ask: &Ask| last_ended.map_or_else(Instant::now, |ended| ended + ask.pace.rest(last_took));
+        let mut soonest = due(&first);
+        let mut waiting = vec![first];
+        loop {
+            tokio::select! {
+                biased;
+                Some(ask) = asks.recv() => {
+                    soonest = soonest.min(due(&ask));
+                    waiting.push(ask);
                 }
-                sleep(RECHECK).await;
+                () = sleep_until(soonest) => break,
             }
-        };
-        tokio::time::timeout(limit, idle).await.is_ok()
+        }
+        if waiting.iter().all(|ask| ask.reply.is_closed()) {
+            continue;
+        }
+        let start = Instant::now();
+        let queue = read(&client).await.map(Arc::new);
+        last_took = start.elapsed();
+        last_ended = Some(Instant::now());
+        for ask in waiting {
+            let _ = ask.reply.send(queue.clone());
+        }
+    }
+}
+
+async fn read(client: &Client) -> Result<Queue, Error> {
+    const ROUTE: &str = "/queue";
+    let _question = client.pulse.ask();
+    let request = client.http.get([client.server.base(), ROUTE].concat());
+    let mut response = timeout(NO_BYTE_FOR, client.send(request)).await.map_err(|_| Error::Slow)??;
+    let mut outline = Outline::default();
+    loop {
+        let chunk = timeout(NO_BYTE_FOR, response.chunk()).await.map_err(|_| Error::Slow)?;
+        let Some(chunk) = chunk.map_err(|error| client.transport_error(&error))? else { break };
+        client.pulse.hear();
+        outline.add(&chunk);
+        if outline.kept.len() > MAX_OUTLINE {
+            return Err(Error::Strange(ROUTE.into()));
+        }
+    }
+    tasks::by_size(outline.kept.len(), move || serde_json::from_slice(&outline.kept))
+        .await
+        .map_err(|_| Error::Strange(ROUTE.into()))
+}
+
+/// The queue's JSON with everything inside each job's graph left out as it arrives. A job from ComfyUI's page brings
+/// its whole canvas, so a long queue runs to hundreds of megabytes, and may hold a bare NaN that no parser takes.
+#[derive(Default)]
+struct Outline {
+    kept: Vec<u8>,
+    depth: usize,
+    inside: Inside,
+}
+
+#[derive(Clone, Copy, Default)]
+enum Inside {
+    #[default]
+    Structure,
+    String,
+    Escape,
+}
+
+impl Outline {
+    /// The depth of an entry's own elements: in the object, in a list, in the entry.
+    const ENTRY: usize = 3;
+
+    fn add(&mut self, chunk: &[u8]) {
+        for &byte in chunk {
+            let depth_before = self.depth;
+            match (self.inside, byte) {
+                (Inside::Structure, b'{' | b'[') => self.depth += 1,
+                (Inside::Structure, b'}' | b']') => self.depth = self.depth.saturating_sub(1),
+                (Inside::Structure, b'"') | (Inside::Escape, _) => self.inside = Inside::String,
+                (Inside::String, b'"') => self.inside = Inside::Structure,
+                (Inside::String, b'\\') => self.inside = Inside::Escape,
+                _ => {}
+            }
+            if self.depth.min(depth_before) <= Self::ENTRY {
+                self.kept.push(byte);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn graphs_are_left_out_wherever_the_body_is_cut() {
+        let body = r#"{"queue_running":[[7,"a]",{"1":{"text":"}\"]\\","x":[NaN]}},["9"]]],"queue_pending":[[9,"c",{}],[8,"b",{}]]}"#;
+        for size in [1, 2, 7, body.len()] {
+            let mut outline = Outline::default();
+            body.as_bytes().chunks(size).for_each(|chunk| outline.add(chunk));
+            assert_eq!(outline.kept, br#"{"queue_running":[[7,"a]",{},[]]],"queue_pending":[[9,"c",{}],[8,"b",{}]]}"#);
+            let queue: Queue = serde_json::from_slice(&outline.kept).unwrap();
+            assert!(matches!(queue.place_of("c"), Some(Place::Waiting { ahead: 2, .. })));
+        }
     }
 }

@@ -10,7 +10,7 @@ use tokio_tungstenite::{
     tungstenite::{Message, handshake::client::generate_key, protocol::Role},
 };
 
-use super::Comfy;
+use super::client::Client;
 
 pub(super) struct Socket(WebSocketStream<reqwest::Upgraded>);
 
@@ -21,12 +21,12 @@ pub(super) enum Event {
     Ended,
 }
 
-impl Comfy {
+impl Socket {
     /// Two sockets with one id deafen each other, so each job has its own.
-    pub(super) async fn connect(&self, client_id: &str) -> Option<Socket> {
-        let request = self
-            .client
-            .get(format!("{}/ws?clientId={client_id}", self.server.base()))
+    pub(super) async fn connect(client: &Client, client_id: &str) -> Option<Self> {
+        let request = client
+            .http
+            .get(format!("{}/ws?clientId={client_id}", client.server.base()))
             .header(header::CONNECTION, "Upgrade")
             .header(header::UPGRADE, "websocket")
             .header(header::SEC_WEBSOCKET_VERSION, "13")
@@ -37,15 +37,16 @@ impl Comfy {
             .upgrade()
             .await
             .ok()?;
-        Some(Socket(WebSocketStream::from_raw_socket(upgraded, Role::Client, None).await))
+        Some(Self(WebSocketStream::from_raw_socket(upgraded, Role::Client, None).await))
     }
-}
 
-impl Socket {
     /// The next event of the job, or None when the socket has closed. Other people's progress may be broadcast to us.
     pub(super) async fn next(&mut self, job: &str) -> Option<Event> {
         loop {
             let Message::Text(text) = self.0.next().await?.ok()? else { continue };
+            if !text.contains(job) {
+                continue;
+            }
             let message: Value = serde_json::from_str(&text).unwrap_or_default();
             let data = &message["data"];
             if data["prompt_id"] == job {

@@ -6,12 +6,23 @@ use tokio::{sync::watch, time::Instant};
 
 use super::{Error, Finished, Order, Progress, Shelf, Studio, report::Report, settings};
 use crate::{
-    comfy,
-    gpu::{Share, Side},
+    comfy::{self, Hosting},
+    gpu::{GpuLease, Tenant},
     pictures::{Id, Picture},
     wording::model as say,
     workflow::{Param, Values, Workflow},
 };
+
+/// None when the GPU is not shared. A job's withdrawal keeps a clone until the job has left the queue.
+type Lease = Arc<Option<GpuLease>>;
+
+/// What one job gave.
+struct Rendered {
+    /// Never empty.
+    pictures: Vec<(Id, Picture)>,
+    /// Why each of its other outputs is missing.
+    lost: Vec<String>,
+}
 
 struct Course<'a> {
     studio: &'a Studio,
@@ -43,34 +54,43 @@ impl Course<'_> {
         let (studio, order) = (self.studio, self.order);
         let _place = studio.places.try_acquire().map_err(|_| Error::Busy)?;
         settings::given_text(&order.arguments, "prompt").ok_or(Error::NoPrompt)?;
-        // A ComfyUI that llama-swap runs cannot be asked anything until it has the GPU.
-        self.hosted = studio.comfy.hosted_and_running().await.is_some();
+        // A ComfyUI that llama-swap runs, or may run, cannot be asked anything until it has the GPU.
+        self.hosted = !matches!(studio.comfy.hosting().await, Ok(Hosting::Standalone) | Err(comfy::Error::Down(_)));
         let turn = if self.hosted { Some(self.take_turn().await?) } else { None };
-        // On a shared GPU this also spares the language model an unload for a ComfyUI that is down.
-        if (self.hosted
-            || studio.gpu.is_shared()
-            || studio.catalog.shelf().built_in
-            || studio.catalog.shelf().installed.is_none())
-            && let Err(why) = studio.catalog.ask_comfy().await
-            && (matches!(why, comfy::Error::Unreachable { .. }) || studio.catalog.shelf().workflows.is_empty())
-        {
-            return Err(why.into());
-        }
+        self.refresh_catalog().await?;
         let shelf = studio.catalog.shelf();
         let workflow = settings::choose_workflow(&shelf, order)?;
         self.report.workflow.clone_from(&workflow.name);
         let values = settings::values(workflow, order)?;
-        let pictures = self.render(workflow, &values, turn).await.map_err(|error| match error {
+        let Rendered { pictures, lost } = self.render(workflow, &values, turn).await.map_err(|error| match error {
             Error::Comfy(comfy::Error::OutOfMemory) => Error::OutOfMemory(advice(&shelf, workflow, &values)),
             other => other,
         })?;
-        let mut finished = Finished { pictures, workflow: workflow.name.clone(), values, verdicts: Vec::new() };
+        let mut finished = Finished { pictures, lost, workflow: workflow.name.clone(), values, verdicts: Vec::new() };
         // A retry is a new seed, so there can be none when the seed is the caller's or the workflow's.
         let may_retry = workflow.uses(Param::Seed) && settings::given_seed(&order.arguments).is_none();
         if let Some(reviewer) = order.reviewer.as_deref().filter(|_| may_retry) {
             self.improve(&mut finished, workflow, reviewer).await;
         }
         Ok(finished)
+    }
+
+    /// On a shared GPU this also spares the language model an unload for a ComfyUI that is down.
+    async fn refresh_catalog(&self) -> Result<(), Error> {
+        let catalog = &self.studio.catalog;
+        let known = catalog.shelf();
+        if !(self.hosted || self.studio.gpu.is_shared() || known.built_in || known.installed.is_none()) {
+            return Ok(());
+        }
+        match catalog.ask_comfy().await {
+            Err(why)
+                if matches!(why, comfy::Error::Down(_) | comfy::Error::Unreachable { .. })
+                    || known.workflows.is_empty() =>
+            {
+                Err(why.into())
+            }
+            Ok(()) | Err(_) => Ok(()),
+        }
     }
 
     async fn improve(&mut self, kept: &mut Finished, workflow: &Workflow, reviewer: &str) {
@@ -92,7 +112,11 @@ impl Course<'_> {
             let mut values = kept.values.clone();
             values.insert(Param::Seed, settings::random_seed());
             match self.render(workflow, &values, None).await {
-                Ok(pictures) => (kept.pictures, kept.values) = (pictures, values),
+                Ok(Rendered { pictures, lost }) => {
+                    kept.pictures = pictures;
+                    kept.lost = lost;
+                    kept.values = values;
+                }
                 Err(why) => return kept.verdicts.push(say::retry_failed(&why.to_string())),
             }
         }
@@ -103,14 +127,14 @@ impl Course<'_> {
         self.progress.send_replace(Some(progress));
     }
 
-    async fn take_turn(&mut self) -> Result<Arc<Option<Share>>, Error> {
+    async fn take_turn(&mut self) -> Result<Lease, Error> {
         let start = Instant::now();
         let narrate = async {
             if let Some(mut status) = self.studio.gpu.status() {
                 while status.changed().await.is_ok() {
                     let now = *status.borrow_and_update();
-                    if now.waiting[Side::Comfy as usize] > 0 {
-                        self.tell(if now.holder == Side::Upstream && now.changing_hands {
+                    if now.drawings_waiting > 0 {
+                        self.tell(if now.holder == Tenant::Upstream && now.changing_hands {
                             Progress::Unloading
                         } else {
                             Progress::WaitingForGpu
@@ -138,29 +162,55 @@ impl Course<'_> {
         Ok(Arc::new(share))
     }
 
-    /// One job. The turn ends with it, or with its withdrawal.
-    async fn render(
-        &mut self,
-        workflow: &Workflow,
-        values: &Values,
-        turn: Option<Arc<Option<Share>>>,
-    ) -> Result<Vec<(Id, Picture)>, Error> {
-        let turn = match turn {
-            Some(turn) => turn,
+    /// One job. The lease ends with it, or with its withdrawal.
+    async fn render(&mut self, workflow: &Workflow, values: &Values, lease: Option<Lease>) -> Result<Rendered, Error> {
+        let studio = self.studio;
+        let mut lease = match lease {
+            Some(lease) => lease,
             None => self.take_turn().await?,
         };
-        let (comfy, start, mut values) = (&self.studio.comfy, Instant::now(), values.clone());
+        let start = Instant::now();
+        let mut values = values.clone();
         self.report.tries += 1;
         if let Some(source) = &self.order.source {
-            values.insert(Param::Image, comfy.upload(source).await?.into());
+            values.insert(Param::Image, studio.comfy.upload(source).await?.into());
         }
-        let rendered = comfy.run(workflow.fill(&values), turn, &|progress| self.tell(Progress::Job(progress))).await;
-        self.report.render += start.elapsed();
-        let keep = |picture: Picture| {
-            let picture = if self.studio.config.pictures.keep_workflow { picture } else { picture.without_graph()? };
-            Ok((Id::random(picture.format), picture))
+        if Option::as_ref(&lease).is_some_and(|lease| studio.gpu.has_revoked(lease)) {
+            drop(lease);
+            lease = self.take_turn().await?;
+        }
+        let report = |progress: Option<comfy::Progress>| {
+            lease.iter().for_each(GpuLease::note_progress);
+            if let Some(progress) = progress {
+                self.tell(Progress::Job(progress));
+            }
         };
-        Ok(rendered?.into_iter().map(keep).collect::<Result<_, comfy::Error>>()?)
+        let outputs = studio.comfy.run(workflow.fill(&values), lease.clone(), &report).await;
+        drop(lease);
+        self.report.render += start.elapsed();
+        self.keep(outputs?).await
+    }
+
+    /// One output that is a video, or is gone, must not cost the others.
+    async fn keep(&self, outputs: Vec<Result<Picture, comfy::Error>>) -> Result<Rendered, Error> {
+        let mut pictures = Vec::new();
+        let mut faults = Vec::new();
+        for output in outputs {
+            let output = match output {
+                Ok(picture) if !self.studio.config.pictures.keep_workflow => {
+                    picture.process(Picture::without_graph).await.map_err(Into::into)
+                }
+                output => output,
+            };
+            match output {
+                Ok(picture) => pictures.push((Id::random(picture.format), picture)),
+                Err(why) => faults.push(why),
+            }
+        }
+        if pictures.is_empty() {
+            return Err(faults.pop().unwrap_or(comfy::Error::NoPicture).into());
+        }
+        Ok(Rendered { pictures, lost: faults.iter().map(ToString::to_string).collect() })
     }
 }
 

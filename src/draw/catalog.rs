@@ -1,20 +1,38 @@
 //! The workflows on offer, kept up with the user's folder and with ComfyUI's models.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    sync::{
+        Arc, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use arc_swap::ArcSwap;
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, WeakShared},
+};
 use serde_json::Value;
-use tokio::{sync::Mutex, time::Instant};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep},
+};
 
 use super::tool::{self, Tool};
 use crate::{
-    comfy::{self, Comfy},
+    comfy::{self, Comfy, Hosting},
     config,
     tasks::blocking,
     workflow::{Installed, Workflow, builtin, folder},
 };
 
+/// How often the folder is read, and ComfyUI is asked while chats come in.
 const EVERY: Duration = Duration::from_secs(2);
+/// How often ComfyUI is asked while nobody chats.
+const IDLE_EVERY: Duration = Duration::from_secs(60);
 /// A new custom node, or a model in a folder that is not watched, shows only in the full list.
 const FULL_LIST_EVERY: Duration = Duration::from_secs(300);
 
@@ -52,22 +70,39 @@ struct Known {
     files: BTreeMap<String, File>,
     folder_fault: Option<String>,
     installed: Option<Arc<Installed>>,
+    /// ComfyUI's model folders when `installed` was asked for. None when it must be asked for again.
+    listing: Option<Vec<Value>>,
 }
 
+type Refresh = BoxFuture<'static, Result<(), comfy::Error>>;
+
+/// Keeps the snapshot that requests read up to date.
 pub struct Catalog {
     config: config::Draw,
     comfy: Comfy,
     shelf: ArcSwap<Shelf>,
     known: Mutex<Known>,
-    /// ComfyUI's model folders when it was last asked in full. The lock is held while asking.
-    listing: Mutex<Option<(Vec<Value>, Instant)>>,
+    /// The question to ComfyUI that is under way, which all who want an answer share.
+    refresh: std::sync::Mutex<Option<WeakShared<Refresh>>>,
+    in_demand: AtomicBool,
 }
 
 impl Catalog {
-    pub fn new(config: &config::Draw, comfy: Comfy) -> Self {
+    pub fn new(config: &config::Draw, comfy: &Comfy) -> Arc<Self> {
         let known = Known::default();
-        let shelf = ArcSwap::from_pointee(known.shelf(config));
-        Self { config: config.clone(), comfy, shelf, known: Mutex::new(known), listing: Mutex::default() }
+        Arc::new(Self {
+            config: config.clone(),
+            comfy: comfy.with_own_pulse(),
+            shelf: ArcSwap::from_pointee(known.shelf(config)),
+            known: Mutex::new(known),
+            refresh: std::sync::Mutex::default(),
+            in_demand: AtomicBool::new(false),
+        })
+    }
+
+    /// Notes that somebody is using the catalog, so that it is kept fresh.
+    pub fn note_demand(&self) {
+        self.in_demand.store(true, Ordering::Relaxed);
     }
 
     pub fn shelf(&self) -> Arc<Shelf> {
@@ -124,41 +159,73 @@ impl Catalog {
         self.publish(&known);
     }
 
+    /// Brings the snapshot up to date with ComfyUI's models.
+    pub async fn ask_comfy(self: &Arc<Self>) -> Result<(), comfy::Error> {
+        let refresh = {
+            let mut running = self.refresh.lock().unwrap_or_else(PoisonError::into_inner);
+            let joined = running.as_ref().and_then(WeakShared::upgrade).filter(|refresh| refresh.peek().is_none());
+            let refresh = joined.unwrap_or_else(|| self.clone().refresh().boxed().shared());
+            *running = refresh.downgrade();
+            refresh
+        };
+        refresh.await
+    }
+
     /// What was known stays while ComfyUI is down, so that the tool's bytes, and with them the prompt cache, do too.
-    pub async fn ask_comfy(&self) -> Result<(), comfy::Error> {
-        let mut last = self.listing.lock().await;
-        let listing = self.comfy.listing().await.inspect_err(|why| {
-            if !matches!(why, comfy::Error::Slow) {
-                *last = None;
-            }
-        })?;
-        if last.as_ref().is_none_or(|(old, asked)| *old != listing || asked.elapsed() > FULL_LIST_EVERY) {
-            let installed = self.comfy.installed().await?;
+    async fn refresh(self: Arc<Self>) -> Result<(), comfy::Error> {
+        let listing = self.comfy.listing().await;
+        let earlier = {
             let mut known = self.known.lock().await;
-            known.installed = Some(Arc::new(installed));
-            self.publish(&known);
-            *last = Some((listing, Instant::now()));
+            match &listing {
+                Ok(listing) if known.listing.as_ref() == Some(listing) => return Ok(()),
+                Err(comfy::Error::Slow) => {}
+                // A ComfyUI that was restarted may have other nodes.
+                Ok(_) | Err(_) => known.listing = None,
+            }
+            known.installed.clone()
+        };
+        let listing = listing?;
+        let installed = self.comfy.installed(earlier.as_deref()).await?;
+        let mut known = self.known.lock().await;
+        if installed.unread().next().is_none() {
+            known.listing = Some(listing);
         }
+        known.installed = Some(Arc::new(installed));
+        self.publish(&known);
         Ok(())
     }
 
-    /// Never ends. A ComfyUI that llama-swap runs is left alone, since asking would keep it from ever timing out.
-    pub async fn watch(&self) {
+    /// Follows the folder and ComfyUI. This never ends.
+    pub async fn watch(self: &Arc<Self>) {
         let folder = async {
             loop {
-                tokio::time::sleep(EVERY).await;
+                sleep(EVERY).await;
                 self.read_folder().await;
             }
         };
-        let comfy = async {
-            loop {
-                tokio::time::sleep(EVERY).await;
-                if self.comfy.hosted_and_running().await.is_none() {
-                    let _ = self.ask_comfy().await;
-                }
+        tokio::join!(folder, self.watch_comfy());
+    }
+
+    async fn watch_comfy(self: &Arc<Self>) {
+        let mut asked = Instant::now();
+        let mut asked_in_full = Instant::now();
+        loop {
+            sleep(EVERY).await;
+            let is_wanted = self.in_demand.swap(false, Ordering::Relaxed) || self.shelf().installed.is_none();
+            if !is_wanted && asked.elapsed() < IDLE_EVERY {
+                continue;
             }
-        };
-        tokio::join!(folder, comfy);
+            asked = Instant::now();
+            // Asking a ComfyUI that llama-swap runs would evict the language model, or defeat its time-out.
+            if !matches!(self.comfy.hosting().await, Ok(Hosting::Standalone)) {
+                continue;
+            }
+            if asked_in_full.elapsed() > FULL_LIST_EVERY {
+                asked_in_full = Instant::now();
+                self.known.lock().await.listing = None;
+            }
+            let _ = self.ask_comfy().await;
+        }
     }
 }
 

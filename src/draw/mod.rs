@@ -88,6 +88,8 @@ impl fmt::Display for Progress {
 pub struct Finished {
     /// Never empty.
     pub pictures: Vec<(Id, Picture)>,
+    /// Why each of the job's other outputs is missing.
+    pub lost: Vec<String>,
     pub workflow: String,
     pub values: Values,
     verdicts: Vec<String>,
@@ -111,7 +113,7 @@ impl Finished {
 
     pub fn tool_result(&self) -> String {
         let names: Vec<String> = self.pictures.iter().map(|(id, _)| id.nickname()).collect();
-        wording::model::drawn(&names, &self.settings(), &self.verdicts)
+        wording::model::drawn(&names, &self.settings(), &self.verdicts, &self.lost)
     }
 
     pub fn record(&self, call: Call, origin: Origin) -> Record {
@@ -145,7 +147,7 @@ pub struct Studio {
     pub upstream: Arc<Upstream>,
     pub comfy: Comfy,
     pub gpu: Gpu,
-    pub catalog: Catalog,
+    pub catalog: Arc<Catalog>,
     pub store: Store,
     pub metrics: Arc<Metrics>,
     /// What must end before the process does: withdrawals, and handing the GPU back.
@@ -159,7 +161,7 @@ impl Studio {
         let upstream = Arc::new(Upstream::new(&config.upstream)?);
         let comfy = Comfy::new(&config.comfyui, tasks.clone()).map_err(std::io::Error::other)?;
         let gpu = Gpu::new(&config.gpu, upstream.clone(), comfy.clone(), metrics.clone(), &tasks);
-        let (catalog, store) = (Catalog::new(&config.draw, comfy.clone()), Store::new(&config.pictures));
+        let (catalog, store) = (Catalog::new(&config.draw, &comfy), Store::new(&config.pictures));
         catalog.read_folder().await;
         Ok(Arc::new(Self {
             config,

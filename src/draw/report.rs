@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::timeout;
 
 use super::Studio;
-use crate::gpu::Side;
+use crate::gpu::Tenant;
 
 /// The GPU goes back after 30 idle seconds at the latest, unless more drawings keep it.
 const WAIT_FOR_FREE: Duration = Duration::from_secs(60);
@@ -42,7 +42,8 @@ impl Drop for Report {
             let mut free = Duration::ZERO;
             if let Some((mut status, turn)) = status.zip(turn)
                 && let Ok(Ok(now)) =
-                    timeout(WAIT_FOR_FREE, status.wait_for(|now| now.turn > turn && now.holder == Side::Upstream)).await
+                    timeout(WAIT_FOR_FREE, status.wait_for(|now| now.turn > turn && now.holder == Tenant::Upstream))
+                        .await
             {
                 free = now.handover;
             }

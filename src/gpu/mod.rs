@@ -1,33 +1,45 @@
-//! One GPU for both sides: the turns, and what is done when it changes hands.
+//! One GPU for both servers. `docs/architecture.md` describes the turns.
 
-mod turns;
+mod handover;
+mod policy;
+mod scheduler;
+#[cfg(test)]
+mod simulation;
 
 use std::{
     sync::{Arc, Mutex},
     time::Duration,
 };
 
-use humantime::format_duration as time;
+use handover::Handover;
+use humantime::format_duration;
 use hyper::{StatusCode, header::HeaderMap};
+pub use policy::{Status, Tenant};
+pub use scheduler::GpuLease;
+use scheduler::{Denial, Scheduler};
 use tokio::sync::{Notify, watch};
 use tokio_util::task::TaskTracker;
-use turns::{Refused, Turns};
-pub use turns::{Share, Side, Status};
 
 use crate::{
-    comfy::{self, Comfy},
+    comfy::Comfy,
     config,
     metrics::Metrics,
     net::Failure,
-    openai,
+    openai::Side,
     upstream::{Upstream, unload},
 };
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("the language model kept the GPU for {} (gpu.wait), and a running answer is never cut", time(*.0))]
+    #[error(
+        "the language model kept the GPU for {} with no progress (gpu.wait), and a running answer is never cut",
+        format_duration(*.0)
+    )]
     UpstreamBusy(Duration),
-    #[error("ComfyUI kept the GPU for {} (gpu.wait). Try again when the drawing is done", time(*.0))]
+    #[error(
+        "ComfyUI kept the GPU for {} with no progress (gpu.wait). Try again when the drawing is done",
+        format_duration(*.0)
+    )]
     ComfyBusy(Duration),
     #[error("the language model could not be unloaded: {0}")]
     Unload(String),
@@ -37,15 +49,16 @@ pub enum Error {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        let side = if matches!(error, Error::ComfyBusy(_)) { openai::Side::Comfy } else { openai::Side::Upstream };
+        let side = if matches!(error, Error::ComfyBusy(_)) { Side::Comfy } else { Side::Upstream };
         Self::new(StatusCode::SERVICE_UNAVAILABLE, side, error)
     }
 }
 
+/// Hands out leases of the GPU. When it is not shared there are none, and nobody waits.
 pub struct Gpu {
     config: config::Gpu,
-    /// None when each side has a GPU of its own. A drawing brings its client's credentials, for the unload.
-    turns: Option<Turns<HeaderMap>>,
+    /// A drawing brings its client's credentials, for the unload.
+    scheduler: Option<Arc<Scheduler<HeaderMap>>>,
     started: Arc<Notify>,
 }
 
@@ -57,33 +70,46 @@ impl Gpu {
         metrics: Arc<Metrics>,
         tasks: &TaskTracker,
     ) -> Self {
-        let hands = Arc::new(Hands { config: config.clone(), upstream, comfy, metrics, available: Mutex::default() });
-        let started = Arc::new(Notify::new());
-        let turns = config.share.then(|| {
-            let (turns, keeper) =
-                Turns::new(config.wait, move |to, credentials| hands.clone().hand_over(to, credentials));
-            let started = started.clone();
-            tasks.spawn(async move {
-                started.notified().await;
-                keeper.await;
-            });
-            turns
+        let mut gpu = Self { config: config.clone(), scheduler: None, started: Arc::default() };
+        if !config.share {
+            return gpu;
+        }
+        let handover = Arc::new(Handover {
+            config: config.clone(),
+            upstream,
+            comfy,
+            metrics,
+            card: Mutex::default(),
+            left_unfreed: Notify::new(),
         });
-        Self { config: config.clone(), turns, started }
+        let for_driver = handover.clone();
+        let (scheduler, driver) =
+            Scheduler::new(config.wait, move |tenant, credentials| for_driver.clone().run(tenant, credentials));
+        let scheduler = gpu.scheduler.insert(Arc::new(scheduler)).clone();
+        let started = gpu.started.clone();
+        tasks.spawn(async move {
+            started.notified().await;
+            tokio::select! {
+                () = driver => {}
+                () = revoke_when_silent(&scheduler, &handover.comfy) => {}
+                () = free_after_silence(&scheduler, &handover) => {}
+            }
+        });
+        gpu
     }
 
-    /// Begins to keep the turns, which first frees what ComfyUI holds. A mere check must not.
+    /// Begins the turns, which first frees what ComfyUI holds. A mere check must not.
     pub fn start(&self) {
         self.started.notify_one();
     }
 
     /// None when the GPU is not shared.
     pub fn status(&self) -> Option<watch::Receiver<Status>> {
-        Some(self.turns.as_ref()?.status.clone())
+        Some(self.scheduler.as_ref()?.status.clone())
     }
 
     pub fn is_shared(&self) -> bool {
-        self.turns.is_some()
+        self.scheduler.is_some()
     }
 
     /// Whether a request's model decides if it waits.
@@ -93,97 +119,81 @@ impl Gpu {
 
     /// Whether a request for `model` would have to wait now.
     pub fn would_hold(&self, model: &str) -> bool {
-        let status = self.turns_for(model).map(|turns| *turns.status.borrow());
-        status
-            .is_some_and(|now| now.holder == Side::Comfy || now.changing_hands || now.waiting[Side::Comfy as usize] > 0)
+        let Some(scheduler) = self.scheduler_for(model) else { return false };
+        let now = *scheduler.status.borrow();
+        now.holder == Tenant::Comfy || now.changing_hands || now.drawings_waiting > 0
     }
 
-    fn turns_for(&self, model: &str) -> Option<&Turns<HeaderMap>> {
-        self.turns.as_ref().filter(|_| !unload::is_ignored(&self.config, model))
+    /// Whether the GPU was taken from this lease, because its server had stopped answering.
+    pub fn has_revoked(&self, lease: &GpuLease) -> bool {
+        self.status().is_some_and(|status| {
+            let now = *status.borrow();
+            now.turn > lease.turn || now.changing_hands
+        })
     }
 
-    pub async fn for_upstream(&self, model: &str) -> Result<Option<Share>, Error> {
-        share(self.turns_for(model), Side::Upstream, HeaderMap::new()).await
+    fn scheduler_for(&self, model: &str) -> Option<&Scheduler<HeaderMap>> {
+        if unload::is_ignored(&self.config, model) { None } else { self.scheduler.as_deref() }
     }
 
-    pub async fn for_drawing(&self, credentials: &HeaderMap) -> Result<Option<Share>, Error> {
-        share(self.turns.as_ref(), Side::Comfy, credentials.clone()).await
+    /// Waits until `model` may be loaded. None when it needs no lease.
+    pub async fn for_upstream(&self, model: &str) -> Result<Option<GpuLease>, Error> {
+        let Some(scheduler) = self.scheduler_for(model) else { return Ok(None) };
+        Box::pin(lease(scheduler, Tenant::Upstream, HeaderMap::new())).await.map(Some)
     }
 
+    /// Waits until the language model is unloaded. None when the GPU is not shared.
+    pub async fn for_drawing(&self, credentials: &HeaderMap) -> Result<Option<GpuLease>, Error> {
+        let Some(scheduler) = &self.scheduler else { return Ok(None) };
+        lease(scheduler, Tenant::Comfy, credentials.clone()).await.map(Some)
+    }
+
+    /// Has the turns end, once ComfyUI's work has and its memory is free.
     pub fn stop(&self) {
-        self.turns.iter().for_each(Turns::stop);
+        if let Some(scheduler) = &self.scheduler {
+            scheduler.stop();
+        }
     }
 }
 
-async fn share(turns: Option<&Turns<HeaderMap>>, side: Side, credentials: HeaderMap) -> Result<Option<Share>, Error> {
-    let Some(turns) = turns else { return Ok(None) };
-    Box::pin(turns.share(side, credentials)).await.map(Some).map_err(|refused| match refused {
-        Refused::Waited(wait) if side == Side::Comfy => Error::UpstreamBusy(wait),
-        Refused::Waited(wait) => Error::ComfyBusy(wait),
-        Refused::Handover(why) => Error::Unload(why),
-        Refused::Stopping => Error::Stopping,
+/// For [`forward::relay`](crate::upstream::forward::relay): keeps the lease, and counts each piece as progress.
+pub fn progress_of(lease: Option<GpuLease>) -> impl Fn() + Send + Unpin {
+    move || lease.iter().for_each(GpuLease::note_progress)
+}
+
+async fn lease(scheduler: &Scheduler<HeaderMap>, tenant: Tenant, credentials: HeaderMap) -> Result<GpuLease, Error> {
+    scheduler.lease(tenant, credentials).await.map_err(|denial| match denial {
+        Denial::Waited(wait) if tenant == Tenant::Comfy => Error::UpstreamBusy(wait),
+        Denial::Waited(wait) => Error::ComfyBusy(wait),
+        Denial::Handover(why) => Error::Unload(why),
+        Denial::Stopping => Error::Stopping,
     })
 }
 
-struct Hands {
-    config: config::Gpu,
-    upstream: Arc<Upstream>,
-    comfy: Comfy,
-    metrics: Arc<Metrics>,
-    /// The free memory when ComfyUI's turn began, which is what must come back.
-    available: Mutex<Option<u64>>,
+/// Takes the GPU from a ComfyUI that has stopped answering, once a chat waits. Its drawings are left to go on, since
+/// it may yet come back with their pictures.
+async fn revoke_when_silent(scheduler: &Scheduler<HeaderMap>, comfy: &Comfy) {
+    let is_blocking = |now: &Status| now.holder == Tenant::Comfy && now.working > 0 && now.requests_waiting > 0;
+    let mut status = scheduler.status.clone();
+    while let Ok(turn) = status.wait_for(is_blocking).await.map(|now| now.turn) {
+        tokio::select! {
+            () = comfy.silence() => scheduler.revoke(turn),
+            _ = status.changed() => continue,
+        }
+        let _ = status.changed().await;
+    }
 }
 
-impl Hands {
-    async fn hand_over(self: Arc<Self>, to: Side, credentials: Vec<HeaderMap>) -> Result<(), String> {
-        match to {
-            Side::Comfy => self
-                .unload(credentials)
-                .await
-                .map_err(|why| why.to_string())
-                .inspect_err(|why| tracing::error!("unloading failed: {why}")),
-            Side::Upstream => {
-                self.free().await;
-                Ok(())
-            }
-        }
-    }
-
-    async fn unload(&self, mut credentials: Vec<HeaderMap>) -> Result<(), unload::Error> {
-        let spared = self.comfy.hosted_id();
-        // One client's bad key must not fail the others' drawings.
-        let unloaded = loop {
-            match self.upstream.unload(&self.config, spared.as_deref(), &credentials.pop().unwrap_or_default()).await {
-                Err(unload::Error::Key(_)) if !credentials.is_empty() => {}
-                outcome => break outcome?,
-            }
-        };
-        self.metrics.unloads.inc_by(unloaded.into());
-        let is_up = self.comfy.hosted_and_running().await != Some(false);
-        let available = if is_up { self.comfy.available_memory().await } else { None };
-        if let Ok(mut slot) = self.available.lock() {
-            *slot = available;
-        }
-        Ok(())
-    }
-
-    /// Chat must go on whatever ComfyUI does, so a fault here is only logged.
-    async fn free(&self) {
-        if self.comfy.hosted_and_running().await == Some(false) {
-            return;
-        }
-        if !self.comfy.wait_until_idle(self.config.wait).await {
-            return tracing::warn!(
-                "ComfyUI is still running other jobs after gpu.wait; the upstream gets the GPU anyway"
-            );
-        }
-        let before = self.available.lock().ok().and_then(|available| *available);
-        match self.comfy.free(before).await {
-            Ok(true) | Err(comfy::Error::Unreachable { .. }) => {}
-            Ok(false) => {
-                tracing::warn!("ComfyUI has not given the GPU's memory back; the upstream gets the GPU anyway")
-            }
-            Err(why) => tracing::warn!("the GPU's memory could not be freed: {why}"),
+/// Frees a ComfyUI that was silent at the handover, unless its next turn comes first.
+async fn free_after_silence(scheduler: &Scheduler<HeaderMap>, handover: &Handover) {
+    let mut status = scheduler.status.clone();
+    loop {
+        handover.left_unfreed.notified().await;
+        let _ = status.wait_for(|now| now.holder == Tenant::Upstream).await;
+        let next_turn = async { drop(status.wait_for(|now| now.holder == Tenant::Comfy).await) };
+        tokio::select! {
+            () = handover.free_once_it_answers() => {}
+            () = next_turn => {}
         }
     }
 }

@@ -9,14 +9,17 @@ use futures_util::future::join_all;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Refused, Side, Turns};
+use super::{
+    Tenant,
+    scheduler::{Denial, Scheduler},
+};
 
 const WAIT: Duration = Duration::from_secs(120);
 
-/// The GPU as it really is, whatever the turns believe.
+/// The GPU as it really is, whatever the scheduler believes.
 struct World {
     random: RefCell<StdRng>,
-    /// By side: whether its weights are loaded, and how much of its work is running.
+    /// By tenant: whether its weights are loaded, and how much of its work is running.
     loaded: [Cell<bool>; 2],
     running: [Cell<usize>; 2],
     unloads: Cell<usize>,
@@ -45,40 +48,40 @@ impl World {
         self.random.borrow_mut().random_bool(self.failure_rate)
     }
 
-    async fn hand_over(&self, to: Side) -> Result<(), String> {
+    async fn hand_over(&self, to: Tenant) -> Result<(), String> {
         let from = to.other() as usize;
         assert_eq!(self.running[from].get(), 0, "a handover began under running work");
         sleep(self.time(8)).await;
         assert_eq!(self.running[from].get(), 0, "work began during a handover");
-        if to == Side::Comfy && self.fails() {
+        if to == Tenant::Comfy && self.fails() {
             return Err("stuck".into());
         }
-        self.unloads.update(|count| count + usize::from(to == Side::Comfy));
+        self.unloads.update(|count| count + usize::from(to == Tenant::Comfy));
         self.loaded[from].set(false);
         Ok(())
     }
 
     /// A round, a review or a job. A stalled reader or a job that ignores its interrupt makes it long; a crash, short.
-    async fn work(&self, turns: &Turns<()>, side: Side) -> Result<(), Refused> {
-        let _share = turns.share(side, ()).await?;
-        assert!(!self.loaded[side.other() as usize].get(), "both sides have the GPU");
-        self.loaded[side as usize].set(true);
-        self.running[side as usize].update(|count| count + 1);
-        let _running = Running(&self.running[side as usize]);
+    async fn work(&self, scheduler: &Scheduler<()>, tenant: Tenant) -> Result<(), Denial> {
+        let _lease = scheduler.lease(tenant, ()).await?;
+        assert!(!self.loaded[tenant.other() as usize].get(), "both sides have the GPU");
+        self.loaded[tenant as usize].set(true);
+        self.running[tenant as usize].update(|count| count + 1);
+        let _running = Running(&self.running[tenant as usize]);
         sleep(self.time(if self.fails() { 400 } else { 20 })).await;
-        if self.fails() { Err(Refused::Stopping) } else { Ok(()) }
+        if self.fails() { Err(Denial::Stopping) } else { Ok(()) }
     }
 
-    async fn user(&self, turns: &Turns<()>) {
-        use Side::{Comfy, Upstream};
+    async fn user(&self, scheduler: &Scheduler<()>) {
+        use Tenant::{Comfy, Upstream};
         // A chat or a title, a /draw, a call to the tool, and one with a review and a retry.
-        let courses: [&[Side]; 4] =
+        let courses: [&[Tenant]; 4] =
             [&[Upstream], &[Comfy], &[Upstream, Comfy, Upstream], &[Upstream, Comfy, Upstream, Comfy, Upstream]];
         let course = courses[self.random.borrow_mut().random_range(0..courses.len())];
         sleep(self.time(200)).await;
         let requests = async {
-            for &side in course {
-                match self.work(turns, side).await {
+            for &tenant in course {
+                match self.work(scheduler, tenant).await {
                     Err(why) if self.failure_rate == 0.0 => {
                         panic!("with nothing wrong, a request was refused: {why:?}")
                     }
@@ -94,16 +97,16 @@ impl World {
         }
     }
 
-    async fn run(&self, users: impl AsyncFnOnce(&Turns<()>)) {
-        let (turns, keeper) = Turns::new(WAIT, |to, _| self.hand_over(to));
+    async fn run(&self, users: impl AsyncFnOnce(&Scheduler<()>)) {
+        let (scheduler, driver) = Scheduler::new(WAIT, |to, _| self.hand_over(to));
         let users = async {
-            users(&turns).await;
-            turns.stop();
+            users(&scheduler).await;
+            scheduler.stop();
         };
-        timeout(Duration::from_secs(100_000), async { tokio::join!(biased; keeper, users) })
+        timeout(Duration::from_secs(100_000), async { tokio::join!(biased; driver, users) })
             .await
-            .expect("the keeper never ended");
-        assert!(!self.loaded[Side::Comfy as usize].get(), "ComfyUI kept the GPU");
+            .expect("the driver never ended");
+        assert!(!self.loaded[Tenant::Comfy as usize].get(), "ComfyUI kept the GPU");
     }
 }
 
@@ -112,7 +115,7 @@ async fn the_sides_never_meet_no_work_is_cut_and_every_request_ends() {
     for seed in 0..3000 {
         println!("seed {seed}");
         let world = World::new(seed, [0.0, 0.05, 0.3][seed as usize % 3]);
-        world.run(async |turns| drop(join_all((0..1 + seed % 24).map(|_| world.user(turns))).await)).await;
+        world.run(async |scheduler| drop(join_all((0..1 + seed % 24).map(|_| world.user(scheduler))).await)).await;
     }
 }
 
@@ -120,14 +123,14 @@ async fn the_sides_never_meet_no_work_is_cut_and_every_request_ends() {
 async fn eight_drawings_asked_for_together_cost_two_unloads_at_most() {
     for seed in 0..500 {
         let world = World::new(seed, 0.0);
-        let user = async |turns: &Turns<()>, course: &[Side]| {
+        let user = async |scheduler: &Scheduler<()>, course: &[Tenant]| {
             sleep(world.time(2)).await;
-            for &side in course {
-                world.work(turns, side).await.unwrap();
+            for &tenant in course {
+                world.work(scheduler, tenant).await.unwrap();
             }
         };
-        let courses: [&[Side]; 2] = [&[Side::Upstream, Side::Comfy, Side::Upstream], &[Side::Upstream; 4]];
-        world.run(async |turns| drop(join_all((0..16).map(|n| user(turns, courses[n % 2]))).await)).await;
+        let courses: [&[Tenant]; 2] = [&[Tenant::Upstream, Tenant::Comfy, Tenant::Upstream], &[Tenant::Upstream; 4]];
+        world.run(async |scheduler| drop(join_all((0..16).map(|n| user(scheduler, courses[n % 2]))).await)).await;
         assert!(world.unloads.get() <= 2, "seed {seed}");
     }
 }
@@ -136,13 +139,68 @@ async fn eight_drawings_asked_for_together_cost_two_unloads_at_most() {
 async fn an_idle_gpu_goes_back_after_30_seconds_and_stays() {
     let world = World::new(0, 0.0);
     world
-        .run(async |turns| {
-            world.work(turns, Side::Comfy).await.unwrap();
-            let (idle, mut status) = (Instant::now(), turns.status.clone());
+        .run(async |scheduler| {
+            world.work(scheduler, Tenant::Comfy).await.unwrap();
+            let (idle, mut status) = (Instant::now(), scheduler.status.clone());
             status.wait_for(|now| now.changing_hands).await.unwrap();
             assert_eq!(idle.elapsed().as_secs(), 30);
             sleep(Duration::from_secs(1000)).await;
-            assert_eq!((status.borrow().holder, status.borrow().turn), (Side::Upstream, 3));
+            assert_eq!((status.borrow().holder, status.borrow().turn), (Tenant::Upstream, 3));
         })
         .await;
+}
+
+/// Has `waiter` ask for the GPU while the other tenant does ten pieces of work at once, of which `piece` is one.
+async fn wait_behind(waiter: Tenant, piece: impl AsyncFn(u32, super::GpuLease)) -> (Result<(), Denial>, u64) {
+    let (scheduler, driver) = Scheduler::new(WAIT, |_, _: Vec<()>| async { Ok(()) });
+    let users = async {
+        let leases = join_all((0..10).map(|_| scheduler.lease(waiter.other(), ()))).await;
+        let work = join_all((1..).zip(leases).map(|(number, lease)| piece(number, lease.unwrap())));
+        let start = Instant::now();
+        let wait = async { (scheduler.lease(waiter, ()).await.map(drop), start.elapsed().as_secs()) };
+        let (_, outcome) = tokio::join!(work, wait);
+        scheduler.stop();
+        outcome
+    };
+    tokio::join!(biased; driver, users).1
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_wait_with_no_progress_runs_out() {
+    for waiter in [Tenant::Upstream, Tenant::Comfy] {
+        let in_a_row = async |number, _lease| sleep(WAIT / 2 * number).await;
+        assert_eq!(wait_behind(waiter, in_a_row).await, (Ok(()), 600));
+        let moving = async |steps: u32, lease: super::GpuLease| {
+            for _ in 0..steps {
+                sleep(WAIT / 2).await;
+                lease.note_progress();
+            }
+        };
+        assert_eq!(wait_behind(waiter, async |_, lease| moving(6, lease).await).await, (Ok(()), 360));
+        let stuck = async |_, _lease| sleep(WAIT * 3).await;
+        assert_eq!(wait_behind(waiter, stuck).await, (Err(Denial::Waited(WAIT)), 120));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_endless_stream_holds_no_chat_for_longer_than_the_wait() {
+    let world = World::new(0, 0.0);
+    let users = async |scheduler: &Scheduler<()>| {
+        let stream = scheduler.lease(Tenant::Upstream, ()).await.unwrap();
+        let start = Instant::now();
+        let tokens = async {
+            loop {
+                sleep(Duration::from_secs(1)).await;
+                stream.note_progress();
+            }
+        };
+        tokio::select! {
+            biased;
+            () = tokens => {}
+            _ = scheduler.lease(Tenant::Comfy, ()) => panic!("the drawing did not wait"),
+            chat = scheduler.lease(Tenant::Upstream, ()) => assert!(chat.is_ok()),
+        }
+        assert_eq!(start.elapsed(), WAIT);
+    };
+    world.run(users).await;
 }

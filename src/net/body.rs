@@ -77,7 +77,7 @@ fn capacity_for(size: usize, expected: usize) -> usize {
 }
 
 /// A body that is in memory, in any number of runs.
-pub struct InMemory {
+pub(super) struct InMemory {
     current: Bytes,
     later: std::vec::IntoIter<Bytes>,
     left: usize,
@@ -85,7 +85,7 @@ pub struct InMemory {
 }
 
 impl InMemory {
-    pub fn new(first: Bytes, later: Vec<Bytes>) -> Self {
+    pub(super) fn new(first: Bytes, later: Vec<Bytes>) -> Self {
         let left = first.len() + later.iter().map(Bytes::len).sum::<usize>();
         Self { current: first, later: later.into_iter(), left, pieces_since_pause: 0 }
     }

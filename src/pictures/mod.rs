@@ -18,7 +18,7 @@ use img_parts::{DynImage, ImageEXIF};
 pub use record::{Call, Origin, Record};
 pub use store::Store;
 
-use crate::tasks;
+use crate::{net::budget, tasks};
 
 pub const MAX_BYTES: usize = 64 << 20;
 pub const MAX_SIDE: u32 = 16_384;
@@ -177,7 +177,10 @@ impl Picture {
     /// The same pixels without the graph, which holds the prompt. ComfyUI puts it in a PNG's text and in other formats'
     /// EXIF.
     pub fn without_graph(self) -> Result<Self, Error> {
-        let mut parts = DynImage::from_bytes(self.bytes).ok().flatten().ok_or(Error::Unreadable)?;
+        let Ok(Some(mut parts)) = DynImage::from_bytes(self.bytes.clone()) else {
+            // Decoders forgive faults, such as a wrong checksum on a text chunk, that the chunk parser does not.
+            return preview::encode_anew(&self, Format::Png);
+        };
         match &mut parts {
             DynImage::Png(png) => {
                 png.chunks_mut().retain(|chunk| ![b"tEXt", b"iTXt", b"zTXt", b"comf"].contains(&&chunk.kind()))
@@ -185,7 +188,7 @@ impl Picture {
             DynImage::WebP(webp) => webp.chunks_mut().iter_mut().filter(|chunk| chunk.id() == *b"EXIF").for_each(blank),
             DynImage::Jpeg(jpeg) => jpeg.set_exif(None),
         }
-        Ok(Self { bytes: parts.encoder().bytes(), ..self })
+        Ok(Self { bytes: budget::count(parts.encoder().bytes()), ..self })
     }
 }
 

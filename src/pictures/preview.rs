@@ -65,14 +65,18 @@ pub fn within(picture: &Picture, limit: usize) -> Result<Picture, Error> {
     }
 }
 
+/// The picture in `format`, at its full size.
 pub fn convert(picture: &Picture, format: Format) -> Result<Picture, Error> {
-    match format {
-        _ if format == picture.format => Ok(picture.clone()),
-        Format::Jpeg => jpeg(&flatten(decode(picture)?), 1.0, 92),
-        _ => {
-            let mut bytes = Cursor::new(Vec::new());
-            decode(picture)?.write_to(&mut bytes, format.codec())?;
-            Ok(Picture { bytes: bytes.into_inner().into(), format, size: picture.size })
-        }
+    if format == picture.format { Ok(picture.clone()) } else { encode_anew(picture, format) }
+}
+
+/// The picture's pixels, and nothing else of its file.
+pub(super) fn encode_anew(picture: &Picture, format: Format) -> Result<Picture, Error> {
+    let image = decode(picture)?;
+    if format == Format::Jpeg {
+        return jpeg(&flatten(image), 1.0, 92);
     }
+    let mut bytes = Cursor::new(Vec::new());
+    image.write_to(&mut bytes, format.codec())?;
+    Ok(Picture { bytes: bytes.into_inner().into(), format, size: picture.size })
 }

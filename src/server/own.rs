@@ -13,7 +13,7 @@ use tokio_util::io::ReaderStream;
 use crate::{
     check,
     draw::Studio,
-    gpu::Side,
+    gpu::Tenant,
     net::{self, Failure, Response, typed},
     openai,
     pictures::{self, Id},
@@ -50,10 +50,7 @@ pub(super) async fn handle(studio: &Studio, request: Request<Incoming>) -> Resul
         "/drawthru/status" => fresh_json(&status(studio)),
         "/drawthru/check" => fresh_json(&json!(check::run(studio, &upstream::credentials(&head.headers)).await)),
         "/drawthru/metrics" => {
-            studio
-                .metrics
-                .held
-                .set(studio.gpu.status().map_or(0, |status| status.borrow().waiting[Side::Upstream as usize] as i64));
+            studio.metrics.held.set(studio.gpu.status().map_or(0, |status| status.borrow().requests_waiting as i64));
             typed(StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8", studio.metrics.text())
         }
         path => {
@@ -98,19 +95,20 @@ async fn picture(studio: &Studio, id: Id, headers: &header::HeaderMap) -> Result
 
 /// What the status page shows. Never a prompt or a picture.
 fn status(studio: &Studio) -> Value {
+    studio.catalog.note_demand();
     let shelf = studio.catalog.shelf();
     let workflows = shelf
         .workflows
         .iter()
         .map(|workflow| json!({"name": workflow.name, "description": workflow.description, "edits": workflow.edits()}));
     let gpu = studio.gpu.status().map(|status| *status.borrow()).map(|now| {
-        let holder = if now.holder == Side::Comfy { "comfyui" } else { "upstream" };
+        let holder = if now.holder == Tenant::Comfy { "comfyui" } else { "upstream" };
         json!({
             "holder": holder,
             "changing_hands": now.changing_hands,
             "working": now.working,
-            "requests_waiting": now.waiting[Side::Upstream as usize],
-            "drawings_waiting": now.waiting[Side::Comfy as usize],
+            "requests_waiting": now.requests_waiting,
+            "drawings_waiting": now.drawings_waiting,
         })
     });
     json!({

@@ -85,6 +85,6 @@ pub(super) async fn handle(
     Ok(match upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
         Some(upgrade) => forward::tunnel(response, upgrade),
         // Once a GET is answered its model is loaded, and its body may be a log that never ends.
-        None => forward::relay(response, share.filter(|_| head.method != Method::GET)),
+        None => forward::relay(response, crate::gpu::progress_of(share.filter(|_| head.method != Method::GET))),
     })
 }

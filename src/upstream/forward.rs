@@ -54,10 +54,11 @@ pub fn ask_for_upgrade(headers: &mut HeaderMap, protocol: HeaderValue) {
     headers.insert(header::UPGRADE, protocol);
 }
 
-/// The response as it comes. `held` is dropped when its body has ended or the client has left.
-pub fn relay<T: Send + Unpin + 'static>(mut response: super::Response, held: T) -> Response {
+/// The response as it comes. `on_frame` is told of each piece, and is dropped when the body has ended or the client has
+/// left.
+pub fn relay(mut response: super::Response, on_frame: impl Fn() + Send + Unpin + 'static) -> Response {
     let (status, headers) = (response.status(), take_headers(&mut response));
-    net::respond(status, headers, Relayed { body: response.into_body(), _held: held, broken: None }.boxed_unsync())
+    net::respond(status, headers, Relayed { body: response.into_body(), on_frame, broken: None }.boxed_unsync())
 }
 
 /// Answers a 101 in kind, and copies bytes both ways until one side closes.
@@ -75,11 +76,11 @@ pub fn tunnel(mut response: super::Response, client: OnUpgrade) -> Response {
 
 struct Relayed<T> {
     body: super::Reply,
-    _held: T,
+    on_frame: T,
     broken: Option<hyper::Error>,
 }
 
-impl<T: Unpin> Body for Relayed<T> {
+impl<T: Fn() + Unpin> Body for Relayed<T> {
     type Data = Bytes;
     type Error = io::Error;
 
@@ -88,7 +89,10 @@ impl<T: Unpin> Body for Relayed<T> {
             return Poll::Ready(Some(Err(io::Error::other(error))));
         }
         match ready!(Pin::new(&mut self.body).poll_frame(cx)).transpose() {
-            Ok(frame) => Poll::Ready(frame.map(Ok)),
+            Ok(frame) => {
+                (self.on_frame)();
+                Poll::Ready(frame.map(Ok))
+            }
             // hyper discards what it has not written when a body fails, so it is given a turn to write first.
             Err(error) => {
                 self.broken = Some(error);

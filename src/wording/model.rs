@@ -4,14 +4,18 @@ use super::shorten;
 use crate::upstream::refusal::ImageFault;
 
 /// A tool result. `settings` says what was really used.
-pub fn drawn(names: &[String], settings: &str, verdicts: &[String]) -> String {
+pub fn drawn(names: &[String], settings: &str, verdicts: &[String], lost: &[String]) -> String {
     let what = match names {
         [name] => format!("Done: the picture (named {name}) is"),
         _ => format!("Done: {} pictures (named {}) are", names.len(), names.join(", ")),
     };
     let review = if verdicts.is_empty() { String::new() } else { format!(" Review: {}.", verdicts.join("; ")) };
+    let lost = match lost {
+        [] => String::new(),
+        [why, ..] => format!(" Other outputs that are missing, as the user has been told: {} ({why}).", lost.len()),
+    };
     format!(
-        "{what} already shown to the user. Settings: {settings}.{review} You have not seen it, so do not describe \
+        "{what} already shown to the user. Settings: {settings}.{review}{lost} You have not seen it, so do not describe \
          details or write a link. Do not call the tool again. Reply with one short sentence that names what you drew."
     )
 }

@@ -59,6 +59,10 @@ pub fn not_drawn(why: &str) -> String {
     warning(&format!("nothing was drawn: {why}"))
 }
 
+pub fn output_lost(why: &str) -> String {
+    format!("one of the workflow's outputs is missing: {why}")
+}
+
 pub fn not_saved(why: &std::io::Error) -> String {
     warning(&format!(
         "the picture could not be saved in pictures.dir ({}), so this copy is the only one. Save it yourself",

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 
-use super::{Graph, Installed, Param, Sidecar, Workflow};
+use super::{Architecture, Graph, Installed, Param, Sidecar, Workflow};
 
 macro_rules! embed {
     ($ending:literal: $($name:literal)*) => {
@@ -68,9 +68,15 @@ impl Models {
     }
 
     fn family_of(&self, checkpoint: &str, installed: &Installed) -> Option<&str> {
-        let architecture = installed.architectures.get(checkpoint).map_or("", String::as_str);
+        let (architecture, patterns) = match installed.architectures.get(checkpoint) {
+            Some(Architecture::Named(name)) => (name.as_str(), &self.checkpoints[..]),
+            // The last pattern takes whatever is left, which is a fair guess only when the metadata had its say.
+            Some(Architecture::Unread) => ("", self.checkpoints.split_last()?.1),
+            Some(Architecture::Unnamed) | None => ("", &self.checkpoints[..]),
+        };
         let label = self.plain(&format!("{architecture}/{checkpoint}"));
-        self.checkpoints.iter().find(|pattern| pattern.rank(&label).is_some()).map(|pattern| pattern.family.as_str())
+        let fitting = patterns.iter().find(|pattern| pattern.rank(&label).is_some())?;
+        Some(&fitting.family)
     }
 
     /// The graph with the user's own files in it, unless one is missing.

@@ -11,8 +11,17 @@ use super::{Param, Workflow, fill};
 pub struct Installed {
     /// For each class, the inputs that take one of a list.
     classes: HashMap<String, HashMap<String, Vec<String>>>,
-    /// What a checkpoint's metadata calls its architecture.
-    pub architectures: HashMap<String, String>,
+    /// By checkpoint.
+    pub architectures: HashMap<String, Architecture>,
+}
+
+/// What a checkpoint's metadata says of its architecture.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Architecture {
+    Named(String),
+    Unnamed,
+    /// The request for the metadata failed, so the checkpoint may be anything.
+    Unread,
 }
 
 #[derive(Default, Deserialize)]
@@ -50,6 +59,13 @@ impl Installed {
 
     pub fn checkpoints(&self) -> &[String] {
         self.choices("CheckpointLoaderSimple", "ckpt_name").unwrap_or_default()
+    }
+
+    /// The checkpoints whose metadata could not be read.
+    pub fn unread(&self) -> impl Iterator<Item = &String> {
+        self.checkpoints()
+            .iter()
+            .filter(|checkpoint| self.architectures.get(*checkpoint) == Some(&Architecture::Unread))
     }
 
     /// What would make ComfyUI refuse the workflow, each with its remedy.

@@ -11,7 +11,7 @@ use std::{collections::BTreeSet, num::NonZeroU32};
 
 pub use fill::{Param, Values, plain};
 pub use graph::{Graph, MAX_BYTES};
-pub use installed::Installed;
+pub use installed::{Architecture, Installed};
 use serde::Deserialize;
 
 #[derive(Debug, thiserror::Error)]

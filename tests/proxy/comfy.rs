@@ -158,3 +158,96 @@ async fn comfyui_gets_its_own_key_under_its_own_path_and_nothing_of_the_clients(
     );
     assert!(rig.comfy.was_asked("/comfyui/ws") && !rig.comfy.was_asked("/prompt"));
 }
+
+#[tokio::test]
+async fn an_output_that_is_lost_is_told_of_and_costs_no_other() {
+    let rig = Rig::start("").await;
+    for (other, why) in [(None, "404"), (Some(paint(16_385, 1, 0)), "16,384 px"), (Some("GIF89a".into()), "not a PNG")]
+    {
+        rig.comfy.next_job(Fate::AlsoGives(other));
+        let answer = rig.say("draw a fox").await.whole("stop");
+        assert_has(&answer.text, &[answer.link(), "outputs is missing", why]);
+        assert_has(rig.upstream.last().last().1, &["Done", "missing", why]);
+    }
+}
+
+#[tokio::test]
+async fn a_picture_whose_chunks_cannot_be_parsed_keeps_its_pixels_and_loses_its_graph() {
+    let rig = Rig::start("").await;
+    let mut png = crate::support::comfy::with_text(paint(8, 8, 0), "prompt", "a secret").to_vec();
+    let in_text = png.windows(6).position(|bytes| bytes == b"secret").unwrap();
+    png[in_text] = b'S';
+    rig.comfy.next_job(Fate::AlsoGives(Some(png.into())));
+    let answer = rig.say("/draw a fox").await;
+    let [mended, _] = answer.links()[..] else { panic!("{}", answer.text) };
+    let served = rig.fetch(mended).await;
+    assert_eq!(image::load_from_memory(&served).unwrap(), image::load_from_memory(&paint(8, 8, 0)).unwrap());
+    assert_lacks(String::from_utf8_lossy(&served), &["Secret"]);
+}
+
+#[tokio::test]
+async fn seconds_of_502s_in_front_of_comfyui_interrupt_no_job() {
+    let rig = Rig::start("").await;
+    rig.comfy.world().no_socket = true;
+    let end = rig.comfy.slow_job();
+    let answer = rig.begin("/draw a fox");
+    until("the job is followed", || rig.comfy.was_asked("/queue")).await;
+    rig.comfy.world().outages = vec![("/", 502)];
+    let asked = rig.comfy.times_asked("/queue");
+    until("a dozen polls have failed", || rig.comfy.times_asked("/queue") >= asked + 12).await;
+    rig.comfy.world().outages.clear();
+    end.cancel();
+    answer.await.unwrap().link();
+    assert!(rig.comfy.world().interrupts.is_empty());
+}
+
+#[tokio::test]
+async fn waiting_drawings_share_each_look_at_the_queue_and_an_idle_comfyui_is_left_alone() {
+    let rig = Rig::start("").await;
+    let end = rig.comfy.slow_job();
+    let answers: Vec<_> = (0..32).map(|_| rig.begin("/draw a fox")).collect();
+    until("all are queued", || rig.comfy.world().pending.len() == 31).await;
+    let start = std::time::Instant::now();
+    let asked = rig.comfy.times_asked("/queue");
+    until("the queue was read again", || rig.comfy.times_asked("/queue") >= asked + 4).await;
+    assert!(start.elapsed().as_millis() >= 1000, "each drawing reads the queue for itself");
+    end.cancel();
+    for answer in answers {
+        answer.await.unwrap().link();
+    }
+    tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+    rig.comfy.world().requests.clear();
+    tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+    assert!(!rig.comfy.was_asked("/"));
+}
+
+#[tokio::test]
+async fn a_foreign_queue_beyond_any_limit_on_size_fails_no_drawing() {
+    let rig = Rig::start("").await;
+    rig.comfy.world().queued_graph = json!({"canvas": "x".repeat(3 << 20)});
+    let end = rig.comfy.slow_job();
+    for number in 0..23 {
+        rig.comfy.queue_foreign_job(&number.to_string()).await;
+    }
+    let mut response = rig.post(CHAT, &streamed(&[user("/draw a fox")])).send().await.unwrap();
+    read_until(&mut response, "with 23 ahead").await;
+    rig.comfy.world().queued_graph = Value::Null;
+    end.cancel();
+    read_until(&mut response, "Open picture").await;
+}
+
+#[tokio::test]
+async fn a_checkpoint_whose_metadata_cannot_be_read_is_not_taken_for_sd_15() {
+    let rig = Rig::bare("");
+    rig.comfy.world().models = vec!["checkpoints/dreamy.safetensors".into()];
+    rig.comfy.world().architectures.insert("dreamy.safetensors".into(), "stable-diffusion-xl-v1-base");
+    rig.comfy.world().outages = vec![("/view_metadata", 502)];
+    let rig = rig.run().await;
+    assert_eq!(rig.status().await["workflows"], json!([]));
+    rig.comfy.world().outages.clear();
+    rig.until_status(|status| status["workflows"][0]["name"] == "sdxl").await;
+
+    rig.comfy.world().outages = vec![("/view_metadata", 502)];
+    rig.comfy.world().models.push("loras/new.safetensors".into());
+    rig.say("/draw a fox --size 64x64 --workflow sdxl").await.link();
+}

@@ -20,6 +20,8 @@ async fn shared_gpu(settings: &str) -> Rig {
 /// Starts an edit, and returns once it hangs at `stage`.
 async fn edit_until(rig: &Rig, stage: &'static str) -> (CancellationToken, tokio::task::JoinHandle<Answer>) {
     let hang = rig.comfy.hang_at(stage);
+    // With a socket, a job that ends is followed without the queue.
+    rig.comfy.world().no_socket = stage == "/queue";
     let answer = tokio::spawn(answer_to(
         rig.post(CHAT, &streamed(&[with_image("/draw a --workflow retouch", &data_url(&paint(8, 8, 0)))])),
     ));
@@ -47,8 +49,8 @@ async fn comfyui_killed_or_restarted_at_any_stage_ends_in_a_clear_message() {
             rig.comfy.server.start();
         }
         let answer = answer.await.unwrap().whole("stop");
-        // A file that was saved outlives a restart.
-        if (stage, restarts) == ("/view", true) {
+        // An upload is sent again, and a file that was saved outlives a restart.
+        if restarts && ["/upload", "/view"].contains(&stage) {
             assert_eq!(answer.links().len(), 1)
         } else {
             answer.failed("ComfyUI")

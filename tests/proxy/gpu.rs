@@ -192,12 +192,7 @@ async fn somebody_elses_job_is_awaited_and_left_alone() {
     let rig = shared(Kind::LlamaSwap, "").await;
     rig.say("/draw a fox").await.link();
     let end = rig.comfy.slow_job();
-    rig.http
-        .post(format!("{}/prompt", rig.comfy.server.url))
-        .json(&json!({"prompt": {}, "prompt_id": "theirs"}))
-        .send()
-        .await
-        .unwrap();
+    rig.comfy.queue_foreign_job("theirs").await;
     let chat = rig.begin("hi");
     rig.until_status(|status| status["gpu"]["changing_hands"] == true).await;
     end.cancel();
@@ -250,4 +245,79 @@ async fn the_draw_subcommand_takes_its_turn_through_the_running_proxy() {
     end.cancel();
     long.await.unwrap().whole("stop");
     assert!(drawn.await.unwrap().0 && unloads(&rig) == 1 && rig.home.path().join("picture-1.png").exists());
+}
+
+#[tokio::test]
+async fn a_chat_outwaits_any_number_of_drawings_that_move() {
+    let rig = shared(Kind::LlamaSwap, "gpu.wait = '2s'").await;
+    rig.comfy.world().step_time = Duration::from_millis(25);
+    let start = rig.comfy.slow_job();
+    let drawings: Vec<_> = (0..10).map(|_| rig.begin("/draw a fox")).collect();
+    until("all are queued", || rig.comfy.world().pending.len() == 9).await;
+    start.cancel();
+    assert_has(rig.say("hi").await.whole("stop").text, &["stand-in"]);
+    assert!(drawings.iter().all(tokio::task::JoinHandle::is_finished) && unloads(&rig) == 0);
+}
+
+#[tokio::test]
+async fn a_comfyui_that_keeps_its_models_on_the_gpu_is_made_to_drop_them() {
+    let rig = shared(Kind::LlamaSwap, "").await;
+    rig.comfy.world().keeps_models = true;
+    rig.say("draw a fox").await.whole("stop").link();
+    rig.say("hi").await.whole("stop");
+    assert_eq!(unloads(&rig), 1);
+}
+
+/// Each case takes the 20 s that a silent ComfyUI is given.
+#[tokio::test]
+async fn chat_goes_ahead_of_a_comfyui_that_is_silent_at_any_stage() {
+    let stages = ["/prompt", "/history", "/view", "/queue", "/system_stats"];
+    futures_util::future::join_all(stages.map(async |stage| {
+        let rig = shared(Kind::LlamaSwap, "").await;
+        rig.comfy.world().requests.clear();
+        let hang = rig.comfy.hang_at(stage);
+        let drawing = rig.begin("/draw a fox");
+        until(stage, || rig.comfy.was_asked(stage)).await;
+        assert_has(rig.say("hi").await.whole("stop").text, &["stand-in"]);
+        assert_has(rig.log(), &["the upstream gets the GPU anyway"]);
+        hang.cancel();
+        drawing.await.unwrap().link();
+        if stage == "/view" {
+            until("its memory is freed after all", || !rig.card.lock().unwrap().comfy).await;
+        }
+    }))
+    .await;
+}
+
+#[tokio::test]
+async fn a_failing_queue_is_not_an_idle_one() {
+    for status in [500, 502, 401] {
+        let rig = shared(Kind::LlamaSwap, "").await;
+        rig.say("/draw a fox").await.link();
+        let end = rig.comfy.slow_job();
+        rig.comfy.queue_foreign_job("theirs").await;
+        rig.comfy.world().requests.clear();
+        rig.comfy.world().outages = vec![("/queue", status)];
+        let chat = rig.begin("hi");
+        until("the queue has failed for seconds", || rig.comfy.times_asked("/queue") >= 20).await;
+        assert!(!chat.is_finished() && !rig.comfy.was_asked("/free"));
+        rig.comfy.world().outages.clear();
+        end.cancel();
+        chat.await.unwrap().whole("stop");
+        assert_eq!(unloads(&rig), 0);
+    }
+}
+
+#[tokio::test]
+async fn a_llama_swap_that_fails_to_say_what_runs_may_still_host_comfyui() {
+    let rig = Rig::prepare("gpu.share = true");
+    rig.upstream.setup().kind = Kind::LlamaSwap;
+    rig.comfy.world().hosted = Some(false);
+    rig.comfy.world().outages = vec![("/running", 502)];
+    let mut command = rig.command(BINARY);
+    command.args(["--comfyui", &format!("{}/comfyui", rig.comfy.server.url)]);
+    let rig = rig.run_as(&mut command).await;
+    rig.say("hi").await.whole("stop");
+    assert!(!rig.comfy.was_asked("/comfyui"));
+    rig.say("/draw a fox").await.link();
 }

@@ -36,6 +36,8 @@ pub enum Fate {
     Batch(usize),
     Gives(Bytes),
     GivesNothing,
+    /// A batch of a good picture and this file, or one that is gone.
+    AlsoGives(Option<Bytes>),
 }
 
 #[derive(Default)]
@@ -48,6 +50,12 @@ pub struct World {
     pub no_socket: bool,
     /// Paths whose next request gets a 502.
     pub hiccups: Vec<&'static str>,
+    /// Paths that get this status, for as long as they are listed.
+    pub outages: Vec<(&'static str, u16)>,
+    /// As under `--highvram`, only `free_memory` frees the GPU.
+    pub keeps_models: bool,
+    /// What each job in `/queue` has for its graph.
+    pub queued_graph: Value,
     /// Whether it is running, when llama-swap is what runs it.
     pub hosted: Option<bool>,
     /// Requests whose path begins so wait for the token.
@@ -160,7 +168,17 @@ impl Comfy {
     }
 
     pub fn was_asked(&self, path: &str) -> bool {
-        self.world().requests.iter().any(|(asked, _)| asked.starts_with(path))
+        self.times_asked(path) > 0
+    }
+
+    pub fn times_asked(&self, path: &str) -> usize {
+        self.world().requests.iter().filter(|(asked, _)| asked.starts_with(path)).count()
+    }
+
+    /// Queues a job of somebody else's.
+    pub async fn queue_foreign_job(&self, id: &str) {
+        let job = json!({"prompt": {}, "prompt_id": id});
+        super::client().post(format!("{}/prompt", self.server.url)).json(&job).send().await.unwrap();
     }
 
     pub fn is_idle(&self) -> bool {
@@ -296,16 +314,20 @@ impl World {
                 class if class.contains("Save") => "output",
                 _ => continue,
             };
-            let count = if let Fate::Batch(count) = fate { *count } else { 1 };
+            let count = match fate {
+                Fate::Batch(count) => *count,
+                Fate::AlsoGives(_) => 2,
+                _ => 1,
+            };
             let [width, height] = ["width", "height"].map(|side| input(graph, side).as_u64().unwrap_or(64) as u32);
-            let files = (0..count).map(|_| {
+            let files = (0..count).map(|place| {
                 let name = format!("{kind} #{}.png", uuid::Uuid::new_v4());
-                let picture = if let Fate::Gives(bytes) = fate {
-                    bytes.clone()
-                } else {
-                    with_text(paint(width, height, &name), "prompt", &graph.to_string())
+                let picture = match fate {
+                    Fate::Gives(bytes) => Some(bytes.clone()),
+                    Fate::AlsoGives(other) if place == 0 => other.clone(),
+                    _ => Some(with_text(paint(width, height, &name), "prompt", &graph.to_string())),
                 };
-                self.files.insert(name.clone(), picture);
+                self.files.extend(picture.map(|picture| (name.clone(), picture)));
                 json!({"filename": name, "subfolder": "", "type": kind})
             });
             outputs[id] = json!({"images": files.collect::<Value>()});
@@ -319,7 +341,12 @@ impl World {
     }
 
     fn queue(&self) -> Value {
-        let pending = self.pending.iter().enumerate().rev().map(|(place, (id, _))| json!([place + 1, id, {}, {}, []]));
+        let pending = self
+            .pending
+            .iter()
+            .enumerate()
+            .rev()
+            .map(|(place, (id, _))| json!([place + 1, id, self.queued_graph, {}, []]));
         json!({"queue_running": self.running.iter().map(|id| json!([0, id, {}, {}, []])).collect::<Value>(), "queue_pending": pending.collect::<Value>()})
     }
 
@@ -342,6 +369,9 @@ async fn gate(State(shared): State<Shared>, request: Request, next: Next) -> Res
         }
         if request.method() == "GET" && world.hiccups.extract_if(.., |hiccup| *hiccup == path).next().is_some() {
             return StatusCode::BAD_GATEWAY.into_response();
+        }
+        if let Some((_, status)) = world.outages.iter().find(|(prefix, _)| path.starts_with(prefix)) {
+            return StatusCode::from_u16(*status).unwrap().into_response();
         }
         match (world.hosted, path.as_str()) {
             (Some(up), "/running") => return Json(
@@ -393,8 +423,11 @@ async fn interrupt(State(shared): State<Shared>, Json(body): Json<Value>) {
 }
 
 /// The first `/free` after a job is missed.
-async fn free(State(shared): State<Shared>, Json(_): Json<Value>) {
+async fn free(State(shared): State<Shared>, Json(body): Json<Value>) {
     let mut world = shared.world();
+    if world.keeps_models && body["free_memory"] != true {
+        return;
+    }
     world.frees += 1;
     if world.frees >= 2 && !world.working {
         let shared = shared.clone();
