@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use crate::{
     comfy::Hosting,
-    config::Endpoint,
+    config::{Config, Endpoint},
     draw::Studio,
     net,
     upstream::{Ask, unload},
@@ -39,12 +39,23 @@ pub async fn run(studio: &Studio, credentials: &HeaderMap) -> Vec<Finding> {
     findings.extend(workflows(studio));
     findings.push(finding("pictures", folder));
     findings.extend(gpu.map(|gpu| finding("GPU", gpu)));
+    findings.extend(access(&studio.config).map(|access| finding("access", access)));
     if studio.config.gpu.share && studio.config.review.enabled {
         let text = "on a shared GPU each retry costs two model loads; lower review.max_tries, or put review.model in \
                     gpu.ignore_models";
         findings.push(finding("review", (Level::Warning, text.into())));
     }
     findings
+}
+
+fn access(config: &Config) -> Option<(Level, String)> {
+    let name = config.public_url.as_ref()?.url.host_str()?;
+    if !net::hosts::is_public_name(name) || config.allow_anonymous || !config.api_keys.is_empty() {
+        return None;
+    }
+    let text =
+        format!("only pictures are served under {name}. To chat through it, set api_keys, or allow_anonymous = true");
+    Some((Level::Warning, text))
 }
 
 async fn upstream(studio: &Studio, credentials: &HeaderMap) -> (Level, String) {

@@ -61,9 +61,9 @@ impl Chat<'_> {
     pub(super) async fn run_calls(&mut self, round: Round) -> bool {
         let cut_short = round.finish.as_deref() == Some("length");
         let mut origin = Origin {
-            round: Call::new_id(),
             model: self.conversation.request.model.to_string(),
             reasoning: round.reasoning,
+            ..Origin::new(&self.client.caller)
         };
         // The drawings of a round start together, so that they share one turn on the GPU.
         let mut room = self.studio.config.draw.max_pictures.get().saturating_sub(self.drawn.pictures.len());
@@ -169,7 +169,7 @@ impl Chat<'_> {
         };
         let source = if edits { self.source(&arguments).await.map(Some) } else { Ok(None) };
         let drawing = source.map(|source| self.start(arguments, source, true));
-        self.complete(drawing, &call, &Origin { round: Call::new_id(), ..Origin::default() }).await;
+        self.complete(drawing, &call, &Origin::new(&self.client.caller)).await;
     }
 
     async fn complete(&mut self, drawing: Result<Drawing, String>, call: &Call, origin: &Origin) -> String {

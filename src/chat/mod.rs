@@ -49,6 +49,7 @@ pub struct Client {
     pub host: HeaderValue,
     /// Set by the base URL.
     pub delivery: Option<Delivery>,
+    pub caller: crate::pictures::Caller,
 }
 
 struct Chat<'a> {
@@ -144,11 +145,11 @@ impl Chat<'_> {
     async fn answer(&mut self, command: Option<Command>) -> Result<String, Stop> {
         let mut typed = None;
         match command {
-            Some(Command::Draw(arguments)) => return Ok(Box::pin(self.without_model(arguments)).await),
+            Some(Command::Draw(arguments)) => return Box::pin(self.without_model(arguments)).await,
             Some(Command::Image(text)) => {
                 let arguments = Arguments::from_iter([("prompt".into(), text.into())]);
                 if !self.names.contains(&DRAW_NAME) {
-                    return Ok(Box::pin(self.without_model(Ok(arguments))).await);
+                    return Box::pin(self.without_model(Ok(arguments))).await;
                 }
                 (typed, self.must_draw, self.plan.forced) = (Some(arguments), true, true);
                 self.take_over();
@@ -164,7 +165,7 @@ impl Chat<'_> {
             (self.must_draw, self.plan.forced) = (false, false);
             if let Some(arguments) = typed.take().filter(|_| round.ours.is_empty()) {
                 self.progress(say::AS_TYPED);
-                return Ok(Box::pin(self.without_model(Ok(arguments))).await);
+                return Box::pin(self.without_model(Ok(arguments))).await;
             }
             let finish = round.finish.clone().unwrap_or_default();
             if round.ours.is_empty() {
@@ -191,7 +192,8 @@ impl Chat<'_> {
         Ok("stop".into())
     }
 
-    async fn without_model(&mut self, arguments: Result<Arguments, String>) -> String {
+    async fn without_model(&mut self, arguments: Result<Arguments, String>) -> Result<String, Stop> {
+        self.studio.vouch_for(&self.client.headers).await?;
         self.take_over();
         if self.answer.streamed {
             self.outlet.open_as_ours();
@@ -204,7 +206,7 @@ impl Chat<'_> {
             self.answer.usage_apart = true;
             self.answer.add_usage(json!({"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}));
         }
-        "stop".into()
+        Ok("stop".into())
     }
 
     /// Reads the records of our pictures, and settles which images this model is sent.
@@ -212,6 +214,13 @@ impl Chat<'_> {
         let Conversation { request, history, records, shown, .. } = &mut self.conversation;
         if history.drawn().next().is_some() {
             *records = self.studio.store.records(history.drawn().map(|(_, id)| id).collect()).await;
+            for piece in history.turns.values().flat_map(|turn| turn.pieces.iter().flatten()) {
+                if let history::Piece::Ours { id, alt } = piece
+                    && let Some(record) = records.remove(id)
+                {
+                    records.insert(*id, record.seen_by(&self.client.caller, *id, alt));
+                }
+            }
         }
         let latest = history
             .drawn()

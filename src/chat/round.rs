@@ -92,7 +92,7 @@ impl Chat<'_> {
             self.may_replay &= plan.replay || !self.plan.replay;
             (self.plan, first) = (plan, Some(refusal));
             if self.must_draw && !plan.tools {
-                break Ok(Round::default());
+                return Ok(Round::default());
             }
             self.studio.metrics.retries.inc();
             if self.answer.role_sent {

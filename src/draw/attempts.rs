@@ -99,7 +99,8 @@ impl Course<'_> {
         for attempt in 1..last {
             // Of a batch the user picks.
             let [(_, picture)] = kept.pictures.as_slice() else { return };
-            if studio.upstream.abilities_for_images(reviewer, credentials).await.blind {
+            let abilities = studio.upstream.abilities_for_images(reviewer, credentials).await;
+            if abilities.blind || abilities.cannot_review {
                 return;
             }
             self.tell(Progress::Reviewing);

@@ -182,6 +182,14 @@ impl Studio {
         Drawing { progress, task: AbortOnDropHandle::new(task) }
     }
 
+    /// Where the upstream's keys are the only ones, a client that could not chat cannot draw either.
+    pub async fn vouch_for(&self, headers: &HeaderMap) -> Result<(), crate::net::Failure> {
+        if self.config.allow_anonymous || !self.config.api_keys.is_empty() {
+            return Ok(());
+        }
+        self.upstream.vouch_for(&crate::upstream::credentials(headers)).await
+    }
+
     /// The model that reviews for a chat with `model`, if any does.
     pub fn reviewer(&self, model: Option<&str>) -> Option<String> {
         let review = &self.config.review;

@@ -63,7 +63,7 @@ impl Studio {
         if !status.is_success() {
             tracing::warn!("no review: the upstream answered {status}");
             if refusal::classify(status.as_u16(), &reply.to_string(), model) == Cause::Image(ImageFault::Blind) {
-                self.upstream.learn(model, |abilities| abilities.blind = true);
+                self.upstream.learn(model, |abilities| abilities.cannot_review = true);
             }
         }
         reply["choices"][0]["message"]["content"].as_str().map(Verdict::read)

@@ -2,6 +2,7 @@
 
 mod body;
 pub mod budget;
+pub mod hosts;
 
 use std::{error::Error, time::Duration};
 

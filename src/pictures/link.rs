@@ -2,10 +2,10 @@
 
 use std::sync::Once;
 
-use hyper::header::{FORWARDED, HeaderMap};
+use hyper::header::HeaderMap;
 
 use super::{Id, PATH};
-use crate::{config::Config, net::header};
+use crate::{config::Config, net::hosts};
 
 /// `host` is the request's `Host`, which `headers` may no longer have.
 pub fn url(config: &Config, host: &str, headers: &HeaderMap, id: Id) -> String {
@@ -16,17 +16,10 @@ pub fn url(config: &Config, host: &str, headers: &HeaderMap, id: Id) -> String {
 
 /// Whatever the headers hold, the result is safe in a markdown link.
 fn guess(config: &Config, host: &str, headers: &HeaderMap) -> String {
-    let first = |name| header(headers, name).split(',').next().unwrap_or_default().trim();
-    let forwarded = |key: &str, old_style| {
-        let pairs = first(FORWARDED.as_str()).split(';').filter_map(|pair| pair.trim().split_once('='));
-        pairs
-            .into_iter()
-            .find(|(name, _)| name.eq_ignore_ascii_case(key))
-            .map_or(first(old_style), |(_, value)| value.trim_matches('"'))
-    };
+    let forwarded = |key, older| hosts::forwarded(headers, key, older).next().unwrap_or_default();
     let only = |text: &str, marks: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c));
     let scheme = if forwarded("proto", "x-forwarded-proto").eq_ignore_ascii_case("https") { "https" } else { "http" };
-    let prefix = Some(first("x-forwarded-prefix").trim_end_matches('/'))
+    let prefix = Some(forwarded("prefix", "x-forwarded-prefix").trim_end_matches('/'))
         .filter(|prefix| prefix.starts_with('/') && only(prefix, "/-_.~%"));
     let host =
         [forwarded("host", "x-forwarded-host"), host].into_iter().find(|host| !host.is_empty() && only(host, ".-_:[]"));

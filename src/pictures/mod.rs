@@ -6,7 +6,7 @@ mod pruning;
 mod record;
 mod store;
 
-use std::{fmt, io::Cursor, sync::LazyLock};
+use std::{borrow::Cow, fmt, io::Cursor, sync::LazyLock};
 
 use base64::{
     Engine,
@@ -15,7 +15,7 @@ use base64::{
 use bytes::Bytes;
 use image::{ImageDecoder, ImageFormat, ImageReader, metadata::Orientation};
 use img_parts::{DynImage, ImageEXIF};
-pub use record::{Call, Origin, Record};
+pub use record::{Call, Caller, Origin, Rank, Record};
 pub use store::Store;
 
 use crate::{net::budget, tasks};
@@ -37,6 +37,8 @@ pub enum Error {
     TooManyPixels(u32, u32),
     #[error("the file is not a PNG, JPEG or WebP picture")]
     Unreadable,
+    #[error("the picture's data is not valid base64")]
+    NotBase64,
     #[error("the picture is a link, and links are never fetched; attach the file itself")]
     Remote,
     #[error("the picture cannot be converted: {0}")]
@@ -152,12 +154,20 @@ impl Picture {
     }
 
     pub fn from_data_url(url: &str) -> Result<Self, Error> {
-        let (_, data) =
-            url.strip_prefix("data:").ok_or(Error::Remote)?.split_once(";base64,").ok_or(Error::Unreadable)?;
-        if data.len() / 4 * 3 > MAX_BYTES + 2 {
+        let url = url.trim_start();
+        if !url.get(..5).is_some_and(|scheme| scheme.eq_ignore_ascii_case("data:")) {
+            return Err(Error::Remote);
+        }
+        let (_, data) = url.split_once(',').ok_or(Error::Unreadable)?;
+        // MIME encoders wrap base64 in lines.
+        let mut unwrapped = Cow::Borrowed(data.as_bytes());
+        if memchr::memchr3(b'\n', b'\r', b' ', &unwrapped).is_some() {
+            unwrapped.to_mut().retain(|byte| !byte.is_ascii_whitespace());
+        }
+        if unwrapped.len() / 4 * 3 > MAX_BYTES + 2 {
             return Err(Error::TooManyBytes);
         }
-        Self::new(BASE64.decode(data.trim()).map_err(|_| Error::Unreadable)?.into())
+        Self::new(budget::count(BASE64.decode(unwrapped).map_err(|_| Error::NotBase64)?))
     }
 
     /// Runs work on the picture's bytes or pixels off the thread that serves.

@@ -2,11 +2,14 @@
 
 use std::path::Path;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hyper::header::HeaderValue;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
+use sha2::{Digest, Sha256};
 
-use super::MAX_BYTES;
-use crate::files;
+use super::{Id, MAX_BYTES};
+use crate::{files, wording};
 
 const VERSION: u32 = 1;
 
@@ -41,6 +44,40 @@ pub struct Origin {
     /// Who wrote `reasoning` and `extra_content`, and alone may have them back.
     pub model: String,
     pub reasoning: Map<String, Value>,
+    /// A digest of the key that asked for the picture, if there was one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub maker: Option<String>,
+}
+
+/// Who a request is from, as far as keys can tell.
+#[derive(Clone, Default)]
+pub struct Caller {
+    pub key: Option<HeaderValue>,
+    pub rank: Rank,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Rank {
+    /// Has the first of `api_keys`, or there are none.
+    Owner,
+    #[default]
+    Guest,
+}
+
+impl Caller {
+    /// Salted with the round, so that records do not show which of them have one maker.
+    fn digest(&self, round: &str) -> Option<String> {
+        let key = self.key.as_ref()?.as_bytes().rsplit(|&byte| byte == b' ').next()?;
+        Some(BASE64_STANDARD.encode(Sha256::new().chain_update(round).chain_update(key).finalize()))
+    }
+}
+
+impl Origin {
+    /// A new round of `caller`'s, in which no model has had a part yet.
+    pub fn new(caller: &Caller) -> Self {
+        let round = Call::new_id();
+        Self { maker: caller.digest(&round), round, ..Self::default() }
+    }
 }
 
 impl Record {
@@ -52,6 +89,26 @@ impl Record {
     pub(super) fn read(path: &Path) -> Option<Self> {
         let bytes = files::read(path, MAX_BYTES).ok()?;
         serde_json::from_slice(&bytes).ok().filter(|record: &Self| record.version == VERSION)
+    }
+
+    /// What `caller` may know of the picture `id`, of which their chat has the link and the text `alt`. A link gives the
+    /// right to see a picture, but not its maker's prompt or reasoning.
+    pub fn seen_by(mut self, caller: &Caller, id: Id, alt: &str) -> Self {
+        match &self.origin.maker {
+            Some(maker) if caller.digest(&self.origin.round).as_ref() == Some(maker) => return self,
+            None if caller.rank == Rank::Owner => return self,
+            // The picture may be this guest's own, from before makers were recorded.
+            None => {}
+            Some(_) => {
+                let prompt = if alt.is_empty() { wording::model::UNKNOWN_PROMPT } else { alt };
+                self.settings = Map::from_iter([("prompt".into(), prompt.into())]);
+                self.call.arguments = json!({"prompt": prompt}).to_string();
+                self.call.result = wording::model::drawn(&[id.nickname()], "not known", &[], &[]);
+            }
+        }
+        self.call.extra_content = None;
+        self.origin.reasoning.clear();
+        self
     }
 
     pub fn prompt(&self) -> &str {

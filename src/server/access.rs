@@ -1,17 +1,19 @@
 //! Who may ask for what.
 
-use std::net::IpAddr;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::{
-    StatusCode,
+    Request, StatusCode,
     header::{self, HeaderMap, HeaderValue},
 };
 use subtle::ConstantTimeEq;
 
 use crate::{
-    config::Config,
-    net::{Failure, header},
+    config::{Config, Endpoint},
+    net::{
+        Failure, header,
+        hosts::{host_name, is_loopback, is_public_name, public_arrival},
+    },
+    pictures::{Caller, Rank},
     upstream::KEY_HEADERS,
 };
 
@@ -19,28 +21,46 @@ use crate::{
 pub(super) enum Needs {
     /// A picture: knowing its address is the permission.
     Nothing,
+    /// The health route and preflights, which tell nothing and spend nothing.
     NoKey,
     AnyKey,
-    /// The upstream's UI, logs and captured prompts.
+    /// The upstream's UI, logs and captured prompts, and our check of the setup.
     OwnersKey,
 }
 
-/// Lets a request in, and takes our key out of it.
-pub(super) fn admit(config: &Config, needs: Needs, headers: &mut HeaderMap) -> Result<(), Failure> {
-    match needs {
-        Needs::Nothing => return Ok(()),
-        _ if config.api_keys.is_empty() => {
-            return check_host(config, headers).and_then(|()| check_origin(config, headers));
-        }
-        Needs::NoKey => return Ok(()),
-        Needs::AnyKey | Needs::OwnersKey => {}
+/// Lets a request in, and takes our key out of it. Returns who it is from.
+pub(super) fn admit<B>(config: &Config, needs: Needs, request: &mut Request<B>) -> Result<Caller, Failure> {
+    if needs == Needs::Nothing {
+        return Ok(Caller::default());
     }
+    if config.api_keys.is_empty() {
+        check_host(config, request.headers())?;
+        if needs != Needs::NoKey && !config.allow_anonymous {
+            check_not_public(request.headers())?;
+        }
+        check_origin(config, request)?;
+        let key = KEY_HEADERS.iter().find_map(|name| request.headers().get(name));
+        return Ok(Caller { key: key.cloned(), rank: Rank::Owner });
+    }
+    if needs == Needs::NoKey {
+        return Ok(Caller::default());
+    }
+    let place = place_of_key(config, request)?;
+    if place > 0 && needs == Needs::OwnersKey {
+        return Err(Failure::client(StatusCode::FORBIDDEN, "only the first of api_keys opens this path"));
+    }
+    for name in &KEY_HEADERS {
+        request.headers_mut().remove(name);
+    }
+    Ok(Caller { key: config.api_keys[place].bearer(), rank: if place == 0 { Rank::Owner } else { Rank::Guest } })
+}
+
+/// Which of `api_keys` the request presents.
+fn place_of_key<B>(config: &Config, request: &Request<B>) -> Result<usize, Failure> {
+    let headers = request.headers();
     let (scheme, token) = header(headers, header::AUTHORIZATION).split_once(' ').unwrap_or_default();
-    let login = scheme
-        .eq_ignore_ascii_case("basic")
-        .then(|| BASE64_STANDARD.decode(token.trim()).ok())
-        .flatten()
-        .unwrap_or_default();
+    let basic = if scheme.eq_ignore_ascii_case("basic") { token.trim() } else { "" };
+    let login = BASE64_STANDARD.decode(basic).unwrap_or_default();
     let bearer = if scheme.eq_ignore_ascii_case("bearer") { token.trim() } else { "" };
     let place = |given: &[u8]| config.api_keys.iter().position(|key| key.as_bytes().ct_eq(given).into());
     let typed =
@@ -48,81 +68,81 @@ pub(super) fn admit(config: &Config, needs: Needs, headers: &mut HeaderMap) -> R
     let remembered = login.splitn(2, |&byte| byte == b':').filter_map(place).min();
     if typed.is_none() && remembered.is_some() {
         // A browser sends a remembered password along with a request that any site has it make.
-        check_origin(config, headers)?;
+        check_origin(config, request)?;
     }
-    match typed.or(remembered) {
-        None => Err(Failure::client(StatusCode::UNAUTHORIZED, "the API key is missing or is not one of api_keys")),
-        Some(1..) if needs == Needs::OwnersKey => {
-            Err(Failure::client(StatusCode::FORBIDDEN, "only the first of api_keys opens paths outside /v1"))
-        }
-        Some(_) => {
-            KEY_HEADERS.iter().for_each(|name| drop(headers.remove(name)));
-            Ok(())
-        }
-    }
+    typed
+        .or(remembered)
+        .ok_or_else(|| Failure::client(StatusCode::UNAUTHORIZED, "the API key is missing or is not one of api_keys"))
 }
 
-fn host_name(authority: &str) -> &str {
-    match authority.strip_prefix('[') {
-        Some(address) => address.split(']').next(),
-        None => authority.split(':').next().map(|name| name.trim_end_matches('.')),
-    }
-    .unwrap_or_default()
+fn forbidden(message: String) -> Failure {
+    Failure::client(StatusCode::FORBIDDEN, message)
 }
 
-fn ends_in(name: &str, suffix: &str) -> bool {
-    name.rsplit('.').next().is_some_and(|last| last.eq_ignore_ascii_case(suffix))
-}
-
-/// A public name that leads here is a web page's, rebound to this address.
+/// A public name that leads here is a web page's, rebound to this address, unless it is that of `public_url`.
 fn check_host(config: &Config, headers: &HeaderMap) -> Result<(), Failure> {
     let name = host_name(header(headers, header::HOST));
-    let is_private = !name.contains('.')
-        || name.parse::<IpAddr>().is_ok()
-        || ["local", "lan", "internal", "localhost"].iter().any(|end| ends_in(name, end));
-    if is_private
-        || config
-            .public_url
-            .as_ref()
-            .and_then(|public| public.url.host_str())
-            .is_some_and(|own| own.eq_ignore_ascii_case(name))
-    {
+    let own = config.public_url.as_ref().and_then(|public| public.url.host_str());
+    if !is_public_name(name) || own.is_some_and(|own| own.eq_ignore_ascii_case(name)) {
         return Ok(());
     }
-    Err(Failure::client(
-        StatusCode::FORBIDDEN,
-        format!("the host name {name} is not known here; set public_url to it, or set api_keys"),
-    ))
+    Err(forbidden(format!(
+        "the host name {name} is not known here; set api_keys, or else public_url and allow_anonymous"
+    )))
 }
 
-fn check_origin(config: &Config, headers: &HeaderMap) -> Result<(), Failure> {
-    let refused = |who| {
-        Err(Failure::client(
-            StatusCode::FORBIDDEN,
-            format!("requests from {who} are refused; add the origin to allowed_origins"),
-        ))
-    };
-    if !headers.contains_key(header::ORIGIN) {
-        // An image tag on a foreign page names no origin, and a GET can unload a model.
-        let is_embedded =
-            header(headers, "sec-fetch-site") == "cross-site" && header(headers, "sec-fetch-dest") != "document";
-        return if is_embedded { refused("another site") } else { Ok(()) };
+/// A reverse proxy on this machine opens a loopback address to the world.
+fn check_not_public(headers: &HeaderMap) -> Result<(), Failure> {
+    match public_arrival(headers) {
+        None => Ok(()),
+        Some(arrival) => Err(forbidden(format!(
+            "this request came {arrival}; set api_keys, or allow_anonymous = true to let everybody in"
+        ))),
     }
-    let origin = header(headers, header::ORIGIN);
-    let is_listed = |allowed: &str| allowed == "*" || allowed.trim_end_matches('/').eq_ignore_ascii_case(origin);
+}
+
+fn check_origin<B>(config: &Config, request: &Request<B>) -> Result<(), Failure> {
+    let headers = request.headers();
+    let refused =
+        |who: &str| Err(forbidden(format!("requests from {who} are refused; add the origin to allowed_origins")));
+    if headers.contains_key(header::ORIGIN) {
+        let origin = header(headers, header::ORIGIN);
+        return if is_allowed(config, origin, headers) { Ok(()) } else { refused(origin) };
+    }
+    // An image tag or a link on a foreign page names no origin, and a GET can load or unload a model.
+    let is_foreign = match header(headers, "sec-fetch-site") {
+        "cross-site" => true,
+        "same-origin" | "none" => false,
+        // Browsers send these headers only to https and to loopback.
+        _ => referring_origin(headers).is_some_and(|origin| !is_allowed(config, &origin, headers)),
+    };
+    if is_foreign && !opens_a_page(request) { refused("another site") } else { Ok(()) }
+}
+
+/// The origin of the page from which a browser was sent here. Some scripts name their home page there too.
+fn referring_origin(headers: &HeaderMap) -> Option<String> {
+    if !header(headers, header::USER_AGENT).starts_with("Mozilla/") {
+        return None;
+    }
+    Some(url::Url::parse(header(headers, header::REFERER)).ok()?.origin().ascii_serialization())
+}
+
+/// Whether this is a visit to one of the pages that do nothing until they are used. A query can make llama.cpp's page
+/// send a prompt.
+fn opens_a_page<B>(request: &Request<B>) -> bool {
+    let is_page = matches!(request.uri().path(), "/" | "/index.html" | "/ui" | "/ui/" | "/drawthru" | "/drawthru/");
+    let is_visit = matches!(header(request.headers(), "sec-fetch-dest"), "document" | "");
+    is_page && is_visit && request.uri().query().is_none()
+}
+
+fn is_allowed(config: &Config, origin: &str, headers: &HeaderMap) -> bool {
     let is_ours = origin.split_once("://").is_some_and(|(scheme, authority)| {
-        let name = host_name(authority);
-        let is_loopback =
-            ends_in(name, "localhost") || name.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
         let is_web = ["http", "https"].iter().any(|web| scheme.eq_ignore_ascii_case(web));
-        !is_web || is_loopback || authority.eq_ignore_ascii_case(header(headers, header::HOST))
+        !is_web || is_loopback(host_name(authority)) || authority.eq_ignore_ascii_case(header(headers, header::HOST))
     });
-    let mut listed = config
-        .allowed_origins
-        .iter()
-        .map(String::as_str)
-        .chain(config.public_url.as_ref().map(|public| public.origin()));
-    if is_ours || listed.any(is_listed) { Ok(()) } else { refused(origin) }
+    let own = config.public_url.as_ref().map(Endpoint::origin);
+    let mut listed = config.allowed_origins.iter().map(String::as_str).chain(own);
+    is_ours || listed.any(|allowed| allowed == "*" || allowed.trim_end_matches('/').eq_ignore_ascii_case(origin))
 }
 
 /// With keys, any page that has one may call. Credentials are never allowed, so a page cannot borrow the browser's.

@@ -17,7 +17,7 @@ use crate::{
     draw::{self, Arguments, Finished, Order, Studio, given_seed, given_text},
     net::{Failure, Response, header, typed},
     openai::{self, Side, json as raw},
-    pictures::{Call, Format, Origin, Picture, link, preview},
+    pictures::{Call, Caller, Format, Origin, Picture, link, preview},
     tasks::blocking,
     upstream,
     wording::tool,
@@ -30,8 +30,8 @@ fn bad(message: impl ToString) -> Failure {
     Failure::client(StatusCode::BAD_REQUEST, message)
 }
 
-pub(super) async fn handle(studio: &Arc<Studio>, request: Request<Incoming>, edits: bool) -> Response {
-    answer(studio, request, edits).await.unwrap_or_else(|failure| {
+pub(super) async fn handle(studio: &Arc<Studio>, request: Request<Incoming>, caller: Caller, edits: bool) -> Response {
+    answer(studio, request, caller, edits).await.unwrap_or_else(|failure| {
         // OpenAI's SDKs would otherwise draw twice more.
         let mut response = failure.into_response();
         response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
@@ -102,8 +102,14 @@ impl Fields {
     }
 }
 
-async fn answer(studio: &Arc<Studio>, request: Request<Incoming>, edits: bool) -> Result<Response, Failure> {
+async fn answer(
+    studio: &Arc<Studio>,
+    request: Request<Incoming>,
+    caller: Caller,
+    edits: bool,
+) -> Result<Response, Failure> {
     let (head, body) = request.into_parts();
+    studio.vouch_for(&head.headers).await?;
     let fields = Fields::read(&head.headers, body::read(body).await?).await?;
     let source = match (edits, fields.images.as_slice()) {
         (false, _) => None,
@@ -141,7 +147,9 @@ async fn answer(studio: &Arc<Studio>, request: Request<Incoming>, edits: bool) -
     let (mut data, mut fault) = (Vec::new(), None);
     for drawing in (0..count).map(start).collect::<Vec<_>>() {
         match drawing.finish(drop).await {
-            Ok(finished) => data.extend(entries(studio, &head.headers, &finished, format, as_url, edits).await),
+            Ok(finished) => {
+                data.extend(entries(studio, &head.headers, &caller, &finished, format, as_url, edits).await)
+            }
             Err(error) => fault = fault.or(Some(error)),
         }
     }
@@ -160,6 +168,7 @@ async fn answer(studio: &Arc<Studio>, request: Request<Incoming>, edits: bool) -
 async fn entries(
     studio: &Studio,
     headers: &HeaderMap,
+    caller: &Caller,
     finished: &Finished,
     format: Option<Format>,
     as_url: bool,
@@ -168,7 +177,7 @@ async fn entries(
     let name = if edits { tool::EDIT_NAME } else { tool::DRAW_NAME }.into();
     let arguments = json!({"prompt": finished.prompt()}).to_string();
     let call = Call { id: Call::new_id(), name, arguments, result: finished.tool_result(), extra_content: None };
-    let record = finished.record(call, Origin { round: Call::new_id(), ..Origin::default() });
+    let record = finished.record(call, Origin::new(caller));
     let mut entries = Vec::new();
     for (id, picture) in finished.pictures.iter().cloned() {
         if as_url && studio.store.save(id, &picture, &record).await.is_ok() {

@@ -2,6 +2,7 @@
 
 mod access;
 mod body;
+mod form;
 mod images;
 mod own;
 mod proxy;

@@ -1,21 +1,29 @@
 //! Every request that we do not read.
 
+use bytes::Bytes;
 use hyper::{
-    Method, Request, StatusCode,
-    body::Incoming,
+    Method, Request, StatusCode, Uri,
+    body::{Body, Incoming},
     header::{CONTENT_TYPE, UPGRADE},
 };
 
-use super::body;
+use percent_encoding::percent_decode_str;
+
+use super::{body, form::Form};
 use crate::{
+    chat::MAX_BODY,
     draw::Studio,
+    gpu,
     net::{Failure, Response, header},
     openai::request::parse_body,
+    tasks,
     upstream::{Payload, forward},
 };
 
 /// POSTs that load no model: those of llama-swap, Ollama, llama.cpp and LM Studio.
-const ADMIN: [&str; 14] = [
+const ADMIN: &[&str] = &[
+    "/v1/streams/lookup",
+    "/v1/chat/completions/control",
     "/api/models/unload",
     "/api/inflight",
     "/api/profiles",
@@ -32,22 +40,45 @@ const ADMIN: [&str; 14] = [
     "/api/v1/models/download",
 ];
 /// GETs for which llama-swap loads one.
-const LOADING: [&str; 4] = ["/props", "/upstream/", "/v1/audio/voices", "/sdapi/v1/loras"];
+const LOADING: &[&str] = &["/props", "/upstream/", "/v1/audio/voices", "/sdapi/v1/loras"];
+/// Lists, logs and pages, where a `model` in the query is only a filter. Elsewhere llama.cpp's router loads it.
+const LISTING: &[&str] = &["/v1/models", "/models", "/api/", "/logs", "/ui"];
 
-fn can_load_a_model(method: &Method, path: &str) -> bool {
+fn can_load_a_model(method: &Method, path: &str, query: &str) -> bool {
+    let path = percent_decode_str(path).decode_utf8_lossy();
     let under = |routes: &[&str]| routes.iter().any(|route| path.starts_with(route));
-    under(&LOADING) || (method == Method::POST && !under(&ADMIN))
+    if under(LOADING) {
+        true
+    } else if method == Method::POST {
+        !under(ADMIN)
+    } else {
+        path != "/" && !under(LISTING) && model_in_query(query.as_bytes()).is_some()
+    }
 }
 
-/// The model that a path or its query names.
-fn model_in(url: &hyper::Uri) -> Option<String> {
-    let in_path = url.path().strip_prefix("/upstream/").and_then(|rest| rest.split('/').next());
-    let in_path = in_path.map(|id| percent_encoding::percent_decode_str(id).decode_utf8_lossy());
-    Some(
-        in_path
-            .or_else(|| Some(url::form_urlencoded::parse(url.query()?.as_bytes()).find(|(key, _)| key == "model")?.1))?
-            .into_owned(),
-    )
+fn model_in_query(query: &[u8]) -> Option<String> {
+    let (_, model) = url::form_urlencoded::parse(query).find(|(key, _)| key == "model")?;
+    Some(model.into_owned())
+}
+
+fn model_in_url(url: &Uri) -> Option<String> {
+    match url.path().strip_prefix("/upstream/").and_then(|rest| rest.split('/').next()) {
+        Some(id) => Some(percent_decode_str(id).decode_utf8_lossy().into_owned()),
+        None => model_in_query(url.query()?.as_bytes()),
+    }
+}
+
+/// The model that a body names: in a multipart form, in JSON whatever its label, or in a plain form.
+fn model_in_body(content_type: &str, body: Bytes) -> Option<String> {
+    if let Some(mut form) = Form::new(content_type, &body) {
+        let (_, model) = form.find_map(|field| field.ok().filter(|(name, _)| name == "model"))?;
+        return Some(String::from_utf8_lossy(model.as_ref()).into_owned());
+    }
+    match parse_body(&body) {
+        Ok(root) => Some(root.get("model")?.text()?.into_owned()),
+        Err(_) if content_type.contains("urlencoded") => model_in_query(&body),
+        Err(_) => None,
+    }
 }
 
 pub(super) async fn handle(
@@ -70,21 +101,33 @@ pub(super) async fn handle(
         forward::ask_for_upgrade(&mut head.headers, protocol);
     }
 
-    let takes_turn = upgrade.is_none() && can_load_a_model(&head.method, target);
-    let mut model = model_in(&url).unwrap_or_default();
-    let payload = if takes_turn && studio.gpu.minds_the_model() && header(&head.headers, CONTENT_TYPE).contains("json")
-    {
+    let (path, query) = target.split_once('?').unwrap_or((target, ""));
+    let takes_turn = upgrade.is_none() && can_load_a_model(&head.method, path, query);
+    let mut model = model_in_url(&url);
+    // An upload that is too large to read is passed on all the same, and takes a turn whatever its model.
+    let is_readable = !incoming.is_end_stream() && incoming.size_hint().lower() <= MAX_BODY as u64;
+    let payload = if takes_turn && studio.gpu.minds_the_model() && is_readable {
         let whole = body::read(incoming).await?;
-        model = parse_body(&whole).ok().and_then(|root| Some(root.get("model")?.text()?.into_owned())).unwrap_or(model);
+        let content_type = header(&head.headers, CONTENT_TYPE).to_owned();
+        let copy = whole.clone();
+        model = tasks::by_size(whole.len(), move || model_in_body(&content_type, copy)).await.or(model);
         Payload::Whole(vec![whole])
     } else {
         body::pass(incoming).await?
     };
-    let share = if takes_turn { studio.gpu.for_upstream(&model).await? } else { None };
+    let mut lease = None;
+    if takes_turn {
+        lease = studio.gpu.for_upstream(&model.unwrap_or_default()).await?;
+    }
     let response = studio.upstream.send(head.method.clone(), &url, &head.headers, payload).await?;
-    Ok(match upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
-        Some(upgrade) => forward::tunnel(response, upgrade),
-        // Once a GET is answered its model is loaded, and its body may be a log that never ends.
-        None => forward::relay(response, crate::gpu::progress_of(share.filter(|_| head.method != Method::GET))),
-    })
+    if let Some(upgrade) = upgrade
+        && response.status() == StatusCode::SWITCHING_PROTOCOLS
+    {
+        return Ok(forward::tunnel(response, upgrade));
+    }
+    // Once a GET is answered its model is loaded, and its body may be a log that never ends.
+    if head.method == Method::GET {
+        lease = None;
+    }
+    Ok(forward::relay(response, gpu::progress_of(lease)))
 }

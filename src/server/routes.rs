@@ -77,6 +77,8 @@ fn route(studio: &Studio, method: &Method, path: &str) -> (Route, Needs, Option<
                 Needs::Nothing
             } else if own == "/health" {
                 Needs::NoKey
+            } else if own == "/check" {
+                Needs::OwnersKey
             } else {
                 Needs::AnyKey
             };
@@ -103,22 +105,27 @@ async fn dispatch(studio: &Arc<Studio>, mut request: Request<Incoming>) -> Resul
     }
     let (route, needs, delivery) = route(studio, request.method(), path);
     if request.method() == Method::OPTIONS && request.headers().contains_key(header::ACCESS_CONTROL_REQUEST_METHOD) {
-        access::admit(&studio.config, Needs::NoKey, request.headers_mut())?;
+        access::admit(&studio.config, Needs::NoKey, &mut request)?;
         return Ok(net::respond(StatusCode::NO_CONTENT, access::preflight(request.headers()), net::full("")));
     }
-    access::admit(&studio.config, needs, request.headers_mut())?;
+    let caller = access::admit(&studio.config, needs, &mut request)?;
     // The rarer routes are boxed, so that a connection is not as large as the largest.
     match route {
         Route::Own => Box::pin(own::handle(studio, request)).await,
-        Route::Images { edits } => Ok(Box::pin(images::handle(studio, request, edits)).await),
+        Route::Images { edits } => Ok(Box::pin(images::handle(studio, request, caller, edits)).await),
         Route::Proxy { prefix } => Box::pin(proxy::handle(studio, request, prefix)).await,
         Route::Chat => {
             let (head, body) = request.into_parts();
             let mut headers = head.headers;
             let host = headers.remove(header::HOST).unwrap_or(HeaderValue::from_static(""));
             forward::outbound(&mut headers);
-            let client =
-                chat::Client { target: studio.upstream.chat_target(head.uri.query())?, headers, host, delivery };
+            let client = chat::Client {
+                target: studio.upstream.chat_target(head.uri.query())?,
+                headers,
+                host,
+                delivery,
+                caller,
+            };
             Ok(chat::respond(studio.clone(), client, body::read(body).await?).await)
         }
     }

@@ -18,6 +18,8 @@ pub struct Abilities {
     pub no_tools: bool,
     /// The server would drop an image without refusing it.
     pub swallows_images: bool,
+    /// A review was refused for its image. No success has borne that out, so chats do not go by it.
+    pub cannot_review: bool,
     asked: bool,
 }
 
@@ -52,10 +54,12 @@ impl Upstream {
         else {
             return known;
         };
-        match reply["capabilities"].as_array() {
+        // KoboldCpp imitates this route with a fixed reply, which says nothing of its model.
+        match reply["capabilities"].as_array().filter(|_| reply["modelfile"] != "KoboldCpp") {
             Some(capabilities) => self.learn(model, |abilities| {
                 abilities.asked = true;
-                abilities.blind = !capabilities.contains(&json!("vision"));
+                // The second is llama-server's word, which had this route until April 2026.
+                abilities.blind = !capabilities.iter().any(|able| able == "vision" || able == "multimodal");
                 abilities.swallows_images = abilities.blind;
             }),
             // These may be Ollama's, which also answers so for a model that is yet to be pulled.

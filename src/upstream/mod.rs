@@ -2,6 +2,7 @@
 
 mod abilities;
 pub mod forward;
+mod keys;
 mod pool;
 pub mod refusal;
 pub mod unload;
@@ -14,13 +15,14 @@ use hyper::{
     Method, Uri,
     header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HOST, HeaderMap, HeaderName, HeaderValue},
 };
-use pool::Pool;
 pub use pool::Reply;
+use pool::{Pool, SendError};
 use serde_json::Value;
 
 use crate::{
     config,
     net::{self, budget::WhenFull},
+    tasks,
 };
 
 pub type Response = hyper::Response<Reply>;
@@ -60,6 +62,7 @@ pub struct Upstream {
     chat: Uri,
     key: Option<HeaderValue>,
     learnt: abilities::Learnt,
+    keys: keys::Keys,
 }
 
 impl Upstream {
@@ -74,6 +77,7 @@ impl Upstream {
             chat: format!("{}/chat/completions", base.trim_start_matches(&origin)).parse().map_err(io::Error::other)?,
             key: config.url.authorization(config.api_key.as_ref()),
             learnt: abilities::learnt(),
+            keys: keys::Keys::default(),
             origin,
             base,
         })
@@ -104,8 +108,8 @@ impl Upstream {
         [self.base.strip_suffix("/v1").unwrap_or(&self.origin), path].concat()
     }
 
-    /// Sends a request, once more if it died on a reused connection: llama-server closes the connection after every
-    /// stream, whatever its headers say. A body that cannot be sent twice gets a new connection from the start.
+    /// Sends a request, once more if a reused connection was plainly stale: llama-server closes the connection after
+    /// every stream, whatever its headers say. A body that cannot be sent twice gets a new connection from the start.
     pub async fn send(
         &self,
         method: Method,
@@ -123,20 +127,27 @@ impl Upstream {
             }
             request
         };
+        let mut sent = None;
         let (body, length) = match payload {
             Payload::Stream(body) => (body, None),
             Payload::Whole(pieces) => {
-                let length = (!pieces.is_empty()).then(|| pieces.iter().map(Bytes::len).sum());
-                if let Some(link) = self.pool.reuse()
-                    && let Ok(response) = self.pool.send(link, request(net::joined(pieces.clone()), length)).await
-                {
-                    return Ok(response);
+                let length = if pieces.is_empty() { None } else { Some(pieces.iter().map(Bytes::len).sum()) };
+                if let Some(link) = self.pool.reuse() {
+                    sent = Some(self.pool.send(link, request(net::joined(pieces.clone()), length)).await);
                 }
                 (net::joined(pieces), length)
             }
         };
-        let anew = async { self.pool.send(self.pool.connect().await?, request(body, length)).await };
-        Box::pin(anew).await.map_err(|why| self.error(&why))
+        let sent = match sent {
+            None | Some(Err(SendError::Stale(_))) => {
+                let link = Box::pin(self.pool.connect()).await.map_err(|why| self.error(&why))?;
+                self.pool.send(link, request(body, length)).await
+            }
+            Some(sent) => sent,
+        };
+        let response = sent.map_err(|(SendError::Stale(why) | SendError::Broken(why))| self.error(&why))?;
+        self.keys.note(response.status());
+        Ok(response)
     }
 
     fn with_key(&self, mut headers: HeaderMap) -> HeaderMap {
@@ -163,11 +174,14 @@ impl Upstream {
         }
         let response = request.send().await.map_err(|why| self.error(&why))?;
         let status = response.status();
+        if is_upstream {
+            self.keys.note(status);
+        }
         let body = match net::read(reqwest::Body::from(response), 16 << 20, WhenFull::Overdraw).await {
             Err(net::ReadError::Broken(why)) => return Err(self.error(&why)),
             body => body.unwrap_or_default(),
         };
-        Ok((status, serde_json::from_slice(&body).unwrap_or_default()))
+        Ok((status, tasks::by_size(body.len(), move || serde_json::from_slice(&body).unwrap_or_default()).await))
     }
 }
 

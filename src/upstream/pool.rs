@@ -7,7 +7,10 @@ use std::{
     future::poll_fn,
     io,
     pin::Pin,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
     task::{Context, Poll, Waker, ready},
     time::{Duration, Instant},
 };
@@ -21,6 +24,7 @@ use hyper::{
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream};
 use hyper_util::{client::legacy::connect::HttpConnector, rt::TokioIo};
 use tokio::net::TcpStream;
+use tokio_util::io::InspectReader;
 use tower::ServiceExt;
 
 use crate::net;
@@ -28,12 +32,27 @@ use crate::net;
 /// llama.cpp, vLLM and SGLang close an idle connection after 5 s.
 const IDLE: Duration = Duration::from_secs(3);
 
+/// A connection that the server had closed before it got the request fails within a round trip and this margin.
+const AT_ONCE: Duration = Duration::from_millis(500);
+
 type Driver = Pin<Box<dyn Future<Output = hyper::Result<()>> + Send>>;
 
 pub(super) struct Link {
     sender: http1::SendRequest<net::Body>,
     /// None once the connection has closed, or has been upgraded.
     driver: Option<Driver>,
+    /// Whether a byte has come since the last request was sent.
+    has_answered: Arc<AtomicBool>,
+    /// How long connecting took, which is at least one round trip.
+    latency: Duration,
+}
+
+/// Why a request got no response.
+pub(super) enum SendError {
+    /// The connection closed at once and without a byte, as one does that the server had closed already.
+    Stale(io::Error),
+    /// The server may have begun work on the request.
+    Broken(io::Error),
 }
 
 impl Link {
@@ -101,26 +120,41 @@ impl Pool {
     }
 
     pub(super) async fn connect(&self) -> io::Result<Link> {
+        let start = Instant::now();
         let stream: MaybeHttpsStream<TokioIo<TcpStream>> = match &self.tls {
             Some(tls) => tokio::time::timeout(net::CONNECT_LIMIT * 2, tls.clone().oneshot(self.origin.clone()))
                 .await?
                 .map_err(io::Error::other)?,
             None => self.tcp.clone().oneshot(self.origin.clone()).await.map_err(io::Error::other)?.into(),
         };
+        let latency = start.elapsed();
+        let has_answered = Arc::new(AtomicBool::new(false));
+        let flag = has_answered.clone();
         // Boxed, since a TLS stream's kilobyte of state would else be part of every connection.
-        let (sender, connection) = http1::handshake(Box::new(stream)).await.map_err(io::Error::other)?;
-        Ok(Link { sender, driver: Some(Box::pin(connection.with_upgrades())) })
+        let watched = InspectReader::new(TokioIo::new(Box::new(stream)), move |bytes: &[u8]| {
+            if !bytes.is_empty() {
+                flag.store(true, Ordering::Relaxed);
+            }
+        });
+        let (sender, connection) = http1::handshake(TokioIo::new(watched)).await.map_err(io::Error::other)?;
+        Ok(Link { sender, driver: Some(Box::pin(connection.with_upgrades())), has_answered, latency })
     }
 
     pub(super) async fn send(
         self: &Arc<Self>,
         mut link: Link,
         request: Request<net::Body>,
-    ) -> io::Result<Response<Reply>> {
+    ) -> Result<Response<Reply>, SendError> {
+        let start = Instant::now();
+        link.has_answered.store(false, Ordering::Relaxed);
         let mut response = std::pin::pin!(link.sender.send_request(request));
-        let response =
-            poll_fn(|cx| link.poll_with(cx, |cx| response.as_mut().poll(cx))).await.map_err(io::Error::other)?;
-        Ok(response.map(|body| Reply { body, link: Some(link), pool: self.clone() }))
+        match poll_fn(|cx| link.poll_with(cx, |cx| response.as_mut().poll(cx))).await {
+            Ok(response) => Ok(response.map(|body| Reply { body, link: Some(link), pool: self.clone() })),
+            Err(why) if !link.has_answered.load(Ordering::Relaxed) && start.elapsed() < link.latency + AT_ONCE => {
+                Err(SendError::Stale(io::Error::other(why)))
+            }
+            Err(why) => Err(SendError::Broken(io::Error::other(why))),
+        }
     }
 }
 

@@ -30,6 +30,14 @@ pub enum Cause {
     Unknown,
 }
 
+/// Some servers quote the whole request in a refusal. One that long is read by its opening alone.
+pub fn parse(body: &str) -> Option<Value> {
+    if body.len() > 512 * 1024 {
+        return None;
+    }
+    serde_json::from_str(body).ok()
+}
+
 /// The message in any of the servers' envelopes, or the body itself.
 pub fn message(body: &str) -> String {
     fn inside(value: &Value) -> Option<String> {
@@ -43,14 +51,14 @@ pub fn message(body: &str) -> String {
                 .find_map(inside),
         }
     }
-    let envelope = serde_json::from_str::<Value>(body).ok().filter(|value| value.is_object() || value.is_array());
+    let envelope = parse(body).filter(|value| value.is_object() || value.is_array());
     envelope.as_ref().and_then(inside).unwrap_or_else(|| body.trim().chars().take(2000).collect())
 }
 
 /// The status that an error inside a 200 gives for itself. Without one it counts as a plain refusal, and bare text as a
 /// crash.
 pub fn inner_status(body: &str) -> u16 {
-    let Ok(body) = serde_json::from_str::<Value>(body) else { return 500 };
+    let Some(body) = parse(body) else { return 500 };
     let code = [&body["error"]["code"], &body["error"]["status"], &body["code"]].into_iter().find_map(Value::as_u64);
     code.and_then(|code| u16::try_from(code).ok()).filter(|code| (400..600).contains(code)).unwrap_or(400)
 }
@@ -66,7 +74,7 @@ impl Words {
 
     /// A refusal may quote a tool's name or the model's, and "llama-vision" is no word about images.
     fn of(body: &str, model: &str) -> Self {
-        let envelope: Value = serde_json::from_str(body).unwrap_or_default();
+        let envelope = parse(body).unwrap_or_default();
         let labels = ["code", "type"].map(|key| envelope["error"][key].as_str().unwrap_or_default());
         let text = format!("{} {}", message(body), labels.join(" "));
         let tools = ["draw_picture", "edit_picture", "generate_image", "edit_image"];
@@ -105,12 +113,12 @@ pub fn classify(status: u16, body: &str, model: &str) -> Cause {
         Cause::ContextFull
     } else if is_crash && words.any("out of memory|failed to start|exited") {
         Cause::Final
+    } else if words.any("tool choice") && !words.any("auto tool choice") {
+        Cause::ToolChoice
     } else if words.any("not support tool|not support function") {
         Cause::NoTools
     } else if let Some(fault) = image_fault(status, &words) {
         Cause::Image(fault)
-    } else if words.any("tool choice") && !words.any("auto tool choice") {
-        Cause::ToolChoice
     } else if words.any(
         "tool call id|tool call arguments|thought signature|reasoning content|alternate|jinja exception|after \
          role|role tool",

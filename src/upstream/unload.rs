@@ -62,6 +62,9 @@ impl Kind {
 
     /// The loaded models, if `reply` is this kind's list.
     fn loaded(self, reply: &Value) -> Option<Vec<String>> {
+        if is_koboldcpp(reply) {
+            return None;
+        }
         let names: Vec<&Value> = match self {
             Self::LlamaSwap => reply["running"].as_array()?.iter().map(|model| &model["model"]).collect(),
             Self::Ollama => reply["models"].as_array()?.iter().map(|model| &model["name"]).collect(),
@@ -93,6 +96,19 @@ impl Kind {
             Self::LlamaRouter => ("/models/unload".into(), json!({"model": model})),
         }
     }
+}
+
+/// KoboldCpp imitates the lists of Ollama and of llama.cpp's router, but always with a model in them.
+pub(super) fn is_koboldcpp(list: &Value) -> bool {
+    let first = &list["models"][0];
+    let is_named_so = first["name"].as_str().is_some_and(|name| name.split(['/', ':']).next() == Some("koboldcpp"));
+    is_named_so || first["details"]["family"] == "koboldcpp" || list["data"][0]["owned_by"] == "koboldcpp"
+}
+
+/// Some servers refuse to unload when there is nothing to unload, as TabbyAPI does with a 503.
+fn says_nothing_is_loaded(reason: &str) -> bool {
+    let reason = reason.to_lowercase();
+    reason.contains("not loaded") || (reason.contains("no model") && reason.contains("loaded"))
 }
 
 /// Whether `gpu.ignore_models` names the model. Ollama lists `name` as `name:latest`.
@@ -175,10 +191,15 @@ impl Upstream {
 
     async fn request_unload(&self, ask: Ask<'_>) -> Result<(), Error> {
         match self.ask(Ask { patience: PATIENCE, ..ask }).await? {
+            // KoboldCpp answers 200 either way.
+            (status, reply) if reply["success"] == false => Err(Error::Refused(status, format!("and {reply}"))),
             (status, _) if status.is_success() => Ok(()),
             (status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN), _) => Err(Error::Key(status)),
             (status, Value::Null) => Err(Error::Refused(status, "and no reason".into())),
-            (status, reply) => Err(Error::Refused(status, format!("({})", refusal::message(&reply.to_string())))),
+            (status, reply) => match refusal::message(&reply.to_string()) {
+                reason if says_nothing_is_loaded(&reason) => Ok(()),
+                reason => Err(Error::Refused(status, format!("({reason})"))),
+            },
         }
     }
 }

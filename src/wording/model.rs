@@ -31,6 +31,9 @@ pub fn draw_this(text: &str) -> String {
     format!("Call draw_picture to draw this: {text}")
 }
 
+/// Stands for the prompt of somebody else's picture.
+pub const UNKNOWN_PROMPT: &str = "a picture";
+
 /// Strict servers want an assistant turn after a tool result, also where the answer ended at the picture.
 pub const AFTER_PICTURE: &str = "Here it is.";
 /// Stands for an answer that held nothing but our own notes.

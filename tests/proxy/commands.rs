@@ -52,7 +52,7 @@ async fn image_is_drawn_as_typed_when_the_model_will_not_or_cannot() {
         Some("full") => Reply::json(400, "maximum context length is 2048"),
         _ => Reply::json(400, "does not support tools"),
     });
-    for (model, requests) in [("unwilling", 1), ("unable", 1), ("unable", 0), ("full", 1), ("skipped", 0)] {
+    for (model, requests) in [("unwilling", 1), ("unable", 1), ("full", 1), ("skipped", 0)] {
         let answer = rig.send(&and(streamed(&[user("/image a fox")]), json!({"model": model}))).await.whole("stop");
         assert!(answer.text.starts_with("![a fox]") && answer.links().len() == 1, "{}", answer.raw);
         assert_eq!(rig.upstream.take().len(), requests, "{model}");

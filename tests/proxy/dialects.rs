@@ -129,9 +129,8 @@ async fn ollamas_role_in_every_delta_and_a_new_id_each_round_do_not_reach_the_cl
         let name = if request.last().0 == "tool" { "ollama_reasoning" } else { "ollama_parallel_tool_calls" };
         Reply::sse(recorded(name).replace("generate_image", D))
     });
-    let answer = rig.say("x").await;
-    let finish = answer.finishes[0].clone();
-    assert_eq!(answer.whole(&finish).links().len(), 2);
+    // The recording of the second round ends where its max_tokens did.
+    assert_eq!(rig.say("x").await.whole("length").links().len(), 2);
 }
 
 #[tokio::test]

@@ -79,3 +79,15 @@ async fn a_source_that_we_do_not_have_is_explained_and_never_fetched() {
         .failed("not stored here");
     assert!(!rig.comfy.was_asked("/photo") && !rig.comfy.was_asked("/upload"));
 }
+
+#[tokio::test]
+async fn base64_that_is_wrapped_in_lines_is_the_same_picture() {
+    let rig = rig().await;
+    let photo = paint(64, 64, 0);
+    let url = data_url(&photo);
+    let lines: Vec<_> = url.as_bytes().chunks(76).map(String::from_utf8_lossy).collect();
+    for wrapped in [lines.join("\n") + "\n", lines.join("\r\n").replace("data:", "DATA:")] {
+        rig.chat(&[with_image("edit bluer", &wrapped)]).await.link();
+        assert_eq!(uploaded(&rig), photo);
+    }
+}

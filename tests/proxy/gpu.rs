@@ -49,19 +49,26 @@ async fn each_kind_of_server_is_unloaded_and_comfyuis_memory_is_awaited() {
 
 #[tokio::test]
 async fn unload_url_covers_any_other_server() {
-    let rig = Rig::prepare("");
-    rig.write(
-        "drawthru.toml",
-        format!("[gpu]\nshare = true\nunload_url = '{}/sleep?level=1'", rig.upstream.server.url),
-    );
-    let rig = rig.run().await;
-    rig.say("draw a fox").await.link();
-    assert_eq!(unloads(&rig), 1);
+    for (kind, path) in
+        [(Kind::Plain, "/sleep?level=1"), (Kind::KoboldCpp, "/sleep?level=1"), (Kind::Plain, "/v1/model/unload")]
+    {
+        let rig = Rig::prepare("");
+        rig.upstream.setup().kind = kind;
+        rig.write("drawthru.toml", format!("[gpu]\nshare = true\nunload_url = '{}{path}'", rig.upstream.server.url));
+        let rig = rig.run().await;
+        // The first finds nothing loaded.
+        rig.say("/draw a fox").await.link();
+        let before = unloads(&rig);
+        rig.say("draw a fox").await.link();
+        assert_eq!(unloads(&rig), before + 1, "{kind:?}");
+    }
 }
 
 #[tokio::test]
 async fn a_failed_unload_is_reported_and_nothing_is_drawn() {
-    for (kind, why) in [(Kind::LlamaSwap, "it is stuck"), (Kind::Plain, "set gpu.unload_url")] {
+    for (kind, why) in
+        [(Kind::LlamaSwap, "it is stuck"), (Kind::Plain, "set gpu.unload_url"), (Kind::KoboldCpp, "set gpu.unload_url")]
+    {
         let rig = shared(kind, "").await;
         rig.upstream.setup().fails_to_unload = true;
         rig.say("draw a fox").await.whole("stop").failed(why);
@@ -80,14 +87,23 @@ async fn a_running_answer_ends_first_and_new_requests_are_held_but_not_those_tha
         rig.post("/drawthru/off/v1/embeddings", &json!({})),
         rig.get("/props"),
         rig.get("/upstream/m/x"),
+        rig.get("/slots?model=m"),
     ];
     let held = requests.map(|request| tokio::spawn(status_of(request)));
-    rig.until_status(|status| status["gpu"]["requests_waiting"] == 4).await;
+    rig.until_status(|status| status["gpu"]["requests_waiting"] == 5).await;
 
     let on_cpu = and(whole(&[user("hi")]), json!({"model": "cpu-embed"}));
-    for request in
-        [rig.get("/v1/models"), rig.get("/logs/stream"), rig.post(CHAT, &on_cpu), rig.post("/v1/embeddings", &on_cpu)]
-    {
+    let audio = || rig.http.post(rig.url("/v1/audio/transcriptions"));
+    let form = reqwest::multipart::Form::new().text("file", "x".repeat(1 << 20)).text("model", "cpu-whisper");
+    for request in [
+        rig.get("/v1/models"),
+        rig.get("/logs/stream"),
+        rig.post(CHAT, &on_cpu),
+        rig.post("/v1/embeddings", &on_cpu),
+        rig.get("/slots?model=cpu-embed"),
+        audio().multipart(form),
+        audio().header("content-type", "application/x-www-form-urlencoded").body("model=cpu-whisper"),
+    ] {
         assert_eq!(status_of(request).await, 200);
     }
     end.cancel();

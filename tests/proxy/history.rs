@@ -33,7 +33,7 @@ async fn the_links_base_is_the_best_that_is_known() {
             .fold(rig.post(CHAT, &whole(&[user("/draw a")])), |request, (name, value)| request.header(*name, *value));
         answer_to(request).await.link().split("/drawthru/pictures").next().unwrap().to_owned()
     };
-    let rig = Rig::start("").await;
+    let rig = Rig::start("allow_anonymous = true").await;
     assert_eq!(base(&rig, &[("host", "box.lan:9")]).await, "http://box.lan:9");
     assert_eq!(
         base(

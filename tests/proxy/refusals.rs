@@ -67,11 +67,9 @@ async fn assert_outcome(rig: &Rig, model: &str, kind: &str, status: u16, body: &
         "tool_choice_unsupported" => {
             let (answer, attempts) =
                 ask(&[user("/image a fox")], |request| request.json.get("tool_choice").is_some()).await;
-            assert!(
-                answer.links().len() == 1 && attempts.last().unwrap().offers("draw_picture"),
-                "{body}: {}",
-                answer.raw
-            );
+            let [_, unforced] = &attempts[..] else { panic!("{body}: {} attempts", attempts.len()) };
+            assert!(answer.links().len() == 1 && unforced.offers("draw_picture"), "{body}: {}", answer.raw);
+            assert!(ask(&[user("hi")], |_| false).await.1[0].offers("draw_picture"), "{body}");
         }
         _ => {
             let (answer, attempts) = ask(&drawn, |_| true).await;
@@ -110,6 +108,7 @@ async fn made_up_wordings_have_the_right_outcome_too() {
         ),
         ("tools_unsupported", 422, "Extra inputs are not permitted"),
         ("tools_unsupported", 404, "No endpoints found that support tool use. Try disabling \"draw_picture\"."),
+        ("tool_choice_unsupported", 400, "this model does not support tool_choice"),
         ("content_policy", 400, "Your image was rejected by our safety system"),
         ("bad_key", 400, "API key not valid"),
         ("rate_limit", 429, "too many images per minute"),
@@ -319,4 +318,26 @@ async fn the_role_is_sent_once_though_the_refusal_came_after_it() {
         move |request| if request.offers("draw_picture") { Reply::sse(refusal.clone()) } else { obliging(request) },
     );
     rig.say("hi").await.whole("stop");
+}
+
+#[tokio::test]
+async fn a_server_that_only_imitates_ollama_keeps_its_images() {
+    for kind in [Kind::OldLlamaServer, Kind::KoboldCpp] {
+        let rig = Rig::start("").await;
+        rig.upstream.setup().kind = kind;
+        assert_lacks(rig.chat(&two_photos()).await.text, &["📎"]);
+        assert_eq!(rig.upstream.last().images().len(), 2, "{kind:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_refusal_that_no_success_bore_out_is_not_remembered() {
+    let rig = Rig::start("review.enabled = true").await;
+    refuse_when(&rig, 400, "m does not support tools", |_| true);
+    rig.say("/image a fox").await.link();
+    rig.upstream.script(|request| if has_images(request) { Reply::json(500, BLIND) } else { obliging(request) });
+    rig.say("draw a fox").await.link();
+    rig.upstream.script(obliging);
+    rig.chat(&two_photos()).await;
+    assert!(has_images(&rig.upstream.last()));
 }

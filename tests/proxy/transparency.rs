@@ -1,5 +1,13 @@
 //! What we have no reason to touch passes byte for byte.
 
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
 use futures_util::{SinkExt, StreamExt};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -175,31 +183,35 @@ async fn a_cut_stream_arrives_cut() {
 }
 
 #[tokio::test]
-async fn only_a_request_that_died_on_a_reused_connection_is_sent_again() {
-    // It answers the first and third requests, and closes the connection on any other.
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let rig = Rig::prepare("");
-    let mut command = rig.command(BINARY);
-    command.args(["--upstream", &listener.local_addr().unwrap().to_string()]);
-    let posts = std::sync::Arc::new(std::sync::Mutex::new(0));
-    let counted = posts.clone();
-    tokio::spawn(async move {
-        while let Ok((mut socket, _)) = listener.accept().await {
-            let (posts, mut buffer) = (counted.clone(), vec![0; 65536]);
-            tokio::spawn(async move {
-                while socket.read(&mut buffer).await.is_ok_and(|size| size > 0) && buffer.starts_with(b"POST") {
-                    *posts.lock().unwrap() += 1;
-                    if ![1, 3].contains(&*posts.lock().unwrap()) {
-                        return;
+async fn only_a_request_on_a_plainly_stale_connection_is_sent_again() {
+    // What the server does with the second request on a connection before it closes it.
+    let deaths = [("", 0, 200, 3), ("", 1500, 502, 2), ("HTTP/1.1 200 O", 0, 502, 2), ("garbage\r\n\r\n", 0, 502, 2)];
+    for (last_words, work_ms, status, posts_seen) in deaths {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let rig = Rig::prepare("");
+        let mut command = rig.command(BINARY);
+        command.args(["--upstream", &listener.local_addr().unwrap().to_string()]);
+        let posts = Arc::new(AtomicUsize::new(0));
+        let counted = posts.clone();
+        tokio::spawn(async move {
+            while let Ok((mut socket, _)) = listener.accept().await {
+                let posts = counted.clone();
+                tokio::spawn(async move {
+                    let mut buffer = vec![0; 65536];
+                    for reply in ["HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}", last_words] {
+                        if !(socket.read(&mut buffer).await.is_ok_and(|size| size > 0) && buffer.starts_with(b"POST")) {
+                            return;
+                        }
+                        posts.fetch_add(1, SeqCst);
+                        socket.write_all(reply.as_bytes()).await.unwrap();
                     }
-                    socket.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}").await.unwrap();
-                }
-            });
-        }
-    });
-    let rig = rig.run_as(&mut command).await;
-    for (status, seen) in [(200, 1), (200, 3), (502, 5), (502, 6)] {
-        assert_eq!((rig.say("hi").await.status, *posts.lock().unwrap()), (status, seen));
+                    tokio::time::sleep(Duration::from_millis(work_ms)).await;
+                });
+            }
+        });
+        let rig = rig.run_as(&mut command).await;
+        assert_eq!(rig.say("hi").await.status, 200);
+        assert_eq!((rig.say("hi").await.status, posts.load(SeqCst)), (status, posts_seen), "{last_words:?} {work_ms}");
     }
 }
 

@@ -111,12 +111,17 @@ pub enum Kind {
     Ollama,
     LlamaRouter,
     LmStudio,
+    /// With a vision model, from before April 2026.
+    OldLlamaServer,
+    KoboldCpp,
 }
 
 #[derive(Default)]
 pub struct Setup {
     pub kind: Kind,
     pub key: Option<&'static str>,
+    /// Paths that need no key.
+    pub open_paths: &'static [&'static str],
     pub fails_to_unload: bool,
     /// Every request waits for this.
     pub hangs: Option<CancellationToken>,
@@ -197,9 +202,11 @@ impl Drop for Open {
 impl Shared {
     fn admin(self: &Arc<Self>, request: &Request) -> Option<Reply> {
         let setup = self.setup.lock().unwrap();
-        if setup.key.is_some_and(|key| {
-            request.headers.get("authorization").is_none_or(|given| *given != *format!("Bearer {key}"))
-        }) {
+        if !setup.open_paths.contains(&&*request.target)
+            && setup.key.is_some_and(|key| {
+                request.headers.get("authorization").is_none_or(|given| *given != *format!("Bearer {key}"))
+            })
+        {
             return Some(Reply::json(401, json!({"error": {"message": "Invalid API Key"}})));
         }
         let loaded = self.card.lock().unwrap().models.clone();
@@ -222,6 +229,20 @@ impl Shared {
                     json!({"capabilities": ["completion", if request.json["model"] == "seeing" { "vision" } else { "tools" }]}),
                 );
             }
+            (Kind::OldLlamaServer, "/api/show") => return ok(json!({"capabilities": ["completion", "multimodal"]})),
+            (Kind::KoboldCpp, "/api/show") => {
+                return ok(json!({"modelfile": "KoboldCpp", "capabilities": ["completion"]}));
+            }
+            (Kind::KoboldCpp, "/api/ps") => return ok(json!({"models": [{"name": "koboldcpp/m"}]})),
+            (Kind::KoboldCpp, "/models") => {
+                return ok(json!({"data": [{"id": "m", "owned_by": "koboldcpp", "status": {"value": "loaded"}}]}));
+            }
+            (_, "/v1/chat/completions") if setup.key.is_some() && request.body.is_empty() => {
+                return Some(Reply::json(400, "no body"));
+            }
+            (_, "/v1/model/unload") if loaded.is_empty() => {
+                return Some(Reply::json(503, json!({"detail": "No models are currently loaded."})));
+            }
             (Kind::LlamaSwap, path) if path.starts_with("/api/models/unload/") => {
                 path.trim_start_matches("/api/models/unload/")
             }
@@ -229,7 +250,7 @@ impl Shared {
                 request.json["model"].as_str().unwrap()
             }
             (Kind::LmStudio, "/api/v1/models/unload") => request.json["instance_id"].as_str().unwrap(),
-            (_, "/sleep?level=1") => "m",
+            (_, "/sleep?level=1" | "/v1/model/unload") => "m",
             (_, "/running" | "/api/ps" | "/models" | "/api/v1/models" | "/api/show") => {
                 return Some(Reply::json(404, "404 page not found"));
             }
@@ -267,7 +288,8 @@ async fn handle(State(shared): State<Arc<Shared>>, request: axum::extract::Reque
         Request { method: head.method.to_string(), target: head.uri.to_string(), headers: head.headers, body, json };
     let mut open = None;
     let reply = shared.admin(&request).unwrap_or_else(|| {
-        let model = request.json["model"].as_str().unwrap_or("m").to_owned();
+        let in_form = if memchr::memmem::find(&request.body, b"cpu-whisper").is_some() { "cpu-whisper" } else { "m" };
+        let model = request.json["model"].as_str().unwrap_or(in_form).to_owned();
         if request.method == "POST" {
             let mut card = shared.card.lock().unwrap();
             if !model.starts_with("cpu") {
