@@ -18,5 +18,6 @@ pub mod pictures;
 pub mod server;
 pub mod tasks;
 pub mod upstream;
+pub mod wire;
 pub mod wording;
 pub mod workflow;

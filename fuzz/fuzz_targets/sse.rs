@@ -6,7 +6,7 @@ use drawthru::{
         answer::{Answer, Touch},
         relay::{Mode, Relay},
     },
-    openai::sse::Framer,
+    wire::sse::Framer,
 };
 
 libfuzzer_sys::fuzz_target!(|stream: &[u8]| {

@@ -9,8 +9,8 @@ use crate::{
         self,
         calls::ToolCall,
         json::{self, Json, quote},
-        sse,
     },
+    wire::sse,
     wording::user::PROGRESS,
 };
 

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{Chat, answer::Touch, outlet::Ending, round::Stop};
 use crate::{
     net::{self, Failure},
-    openai::{Side, error_body},
+    net::{Side, error_body},
     upstream::refusal,
     wording::user as say,
 };

@@ -22,7 +22,7 @@ use tokio::time::{Instant, Sleep};
 
 use crate::{
     net::{self, Response},
-    openai::sse,
+    wire::sse,
 };
 
 /// How long the headers of a request that we hold may wait for the upstream's status.

@@ -8,8 +8,8 @@ use crate::{
         calls::{self, Assembler, LEAK_TAG, Owner, ToolCall},
         json::{self, Json},
         reasoning::{self, Reasoning},
-        sse::{Event, MAX_EVENT},
     },
+    wire::sse::{Event, MAX_EVENT},
     wording::user as say,
 };
 

@@ -20,8 +20,8 @@ use super::{
 use crate::{
     gpu::GpuLease,
     net::{self, Failure, Response},
-    openai::sse::{Framer, MAX_EVENT},
     upstream::{Payload, Reply, forward, refusal},
+    wire::sse::{Framer, MAX_EVENT},
     wording::user as say,
 };
 

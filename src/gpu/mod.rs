@@ -25,7 +25,7 @@ use crate::{
     config,
     metrics::Metrics,
     net::Failure,
-    openai::Side,
+    net::Side,
     upstream::{Upstream, unload},
 };
 

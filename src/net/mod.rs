@@ -2,22 +2,21 @@
 
 mod body;
 pub mod budget;
+mod failure;
 pub mod hosts;
 
 use std::{error::Error, time::Duration};
 
 pub use body::{PIECE, ReadError, read};
 use bytes::Bytes;
+pub use failure::{Failure, Side, error_body};
 use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
 use hyper::{
     StatusCode,
     header::{CONTENT_TYPE, HeaderMap, HeaderValue},
 };
 
-use crate::{
-    config::Endpoint,
-    openai::{Side, error_body},
-};
+use crate::config::Endpoint;
 
 pub type Body = UnsyncBoxBody<Bytes, std::io::Error>;
 pub type Response = hyper::Response<Body>;
@@ -78,30 +77,4 @@ pub fn joined(runs: Vec<Bytes>) -> Body {
 
 pub fn typed(status: StatusCode, content_type: &'static str, bytes: impl Into<Bytes>) -> Response {
     respond(status, HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(content_type))]), full(bytes))
-}
-
-/// An error of our own, on its way to the client.
-#[derive(Debug)]
-pub struct Failure {
-    pub status: StatusCode,
-    pub side: Side,
-    pub message: String,
-}
-
-impl Failure {
-    pub fn new(status: StatusCode, side: Side, message: impl ToString) -> Self {
-        Self { status, side, message: message.to_string() }
-    }
-
-    pub fn client(status: StatusCode, message: impl ToString) -> Self {
-        Self::new(status, Side::Client, message)
-    }
-
-    pub fn upstream(message: impl ToString) -> Self {
-        Self::new(StatusCode::BAD_GATEWAY, Side::Upstream, message)
-    }
-
-    pub fn into_response(self) -> Response {
-        typed(self.status, "application/json", error_body(self.side, &self.message).to_string())
-    }
 }

@@ -18,8 +18,8 @@ use tokio::time::Sleep;
 use super::STALL_LIMIT;
 use crate::{
     chat::MAX_BODY,
+    net::Side,
     net::{self, Failure, ReadError, budget::WhenFull},
-    openai::Side,
     upstream::Payload,
 };
 

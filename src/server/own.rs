@@ -15,7 +15,6 @@ use crate::{
     draw::Studio,
     gpu::Tenant,
     net::{self, Failure, Response, typed},
-    openai,
     pictures::{self, Id},
     upstream,
 };
@@ -70,7 +69,7 @@ async fn picture(studio: &Studio, id: Id, headers: &header::HeaderMap) -> Result
         std::io::ErrorKind::NotFound => Failure::client(StatusCode::NOT_FOUND, "there is no such picture"),
         kind => Failure::new(
             StatusCode::INTERNAL_SERVER_ERROR,
-            openai::Side::Proxy,
+            net::Side::Proxy,
             format!("the picture cannot be read: {kind}"),
         ),
     })?;

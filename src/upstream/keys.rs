@@ -12,7 +12,7 @@ use hyper::{
 use moka::sync::Cache;
 
 use super::{Ask, Error, KEY_HEADERS, Upstream, unload};
-use crate::{net::Failure, openai::Side};
+use crate::{net::Failure, net::Side};
 
 /// How long a key that the upstream took is not asked about again.
 const REMEMBER: Duration = Duration::from_secs(60);

@@ -9,8 +9,9 @@ use drawthru::{
         markup,
         relay::{Mode, Relay, Round},
     },
-    openai::{request::ChatRequest, sse::Framer},
+    openai::request::ChatRequest,
     upstream::refusal::ImageFault,
+    wire::sse::Framer,
 };
 use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed};
 

@@ -1,0 +1,3 @@
+//! Formats on the wire, read so that their bytes can be passed on unchanged. Nothing here does I/O.
+
+pub mod sse;
