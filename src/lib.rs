@@ -3,6 +3,7 @@
 //! The library is there for the binary, its tests and its fuzzers, and is not a stable interface.
 
 pub mod allocator;
+pub mod api;
 pub mod chat;
 pub mod check;
 pub mod cli;

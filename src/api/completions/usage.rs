@@ -1,0 +1,73 @@
+//! The token counts of an answer that took several rounds.
+
+use serde_json::{Value, json};
+
+use crate::wire::json::Json;
+
+/// What the upstream reported of its work, for one round or for all so far.
+#[derive(Default)]
+pub struct Usage {
+    pub(super) tokens: Option<Value>,
+    /// llama.cpp's speeds.
+    pub(super) timings: Option<Value>,
+    /// Whether the counts came in a chunk with no choices. Clients that did not ask for such a chunk may trip over it.
+    pub(super) is_apart: bool,
+}
+
+impl Usage {
+    /// For an answer in which no model had a part.
+    pub fn nothing() -> Self {
+        let tokens = json!({"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0});
+        Self { tokens: Some(tokens), timings: None, is_apart: true }
+    }
+
+    pub(super) fn read(answer: Json) -> Option<Self> {
+        let value = |key| serde_json::from_slice(answer.get(key)?.raw()).ok();
+        let usage = Self {
+            tokens: value("usage"),
+            timings: value("timings"),
+            is_apart: answer.items("choices").next().is_none(),
+        };
+        if usage.tokens.is_some() || usage.timings.is_some() { Some(usage) } else { None }
+    }
+
+    /// Takes in a newer report of the same round.
+    pub fn update(&mut self, newer: Self) {
+        if newer.tokens.is_some() {
+            self.tokens = newer.tokens;
+            self.is_apart = newer.is_apart;
+        }
+        self.timings = newer.timings.or(self.timings.take());
+    }
+
+    /// Takes in a further round.
+    pub fn add_round(&mut self, mut round: Self) {
+        if let (Some(earlier), Some(tokens)) = (&self.tokens, &mut round.tokens) {
+            add(tokens, earlier);
+        }
+        self.update(round);
+    }
+
+    pub(super) fn into_fields(self) -> impl Iterator<Item = (&'static str, Value)> {
+        [("usage", self.tokens), ("timings", self.timings)].into_iter().filter_map(|(key, value)| Some((key, value?)))
+    }
+}
+
+/// Adds every number in `more` to its like in `sum`.
+fn add(sum: &mut Value, more: &Value) {
+    match (sum, more) {
+        (Value::Object(sum), Value::Object(more)) => {
+            for (key, more) in more {
+                add(sum.entry(key).or_insert(Value::Null), more);
+            }
+        }
+        (sum @ Value::Number(_), Value::Number(more)) => {
+            *sum = match (sum.as_u64(), more.as_u64()) {
+                (Some(sum), Some(more)) => sum.saturating_add(more).into(),
+                _ => (sum.as_f64().unwrap_or_default() + more.as_f64().unwrap_or_default()).into(),
+            };
+        }
+        (sum @ Value::Null, more) => *sum = more.clone(),
+        _ => {}
+    }
+}

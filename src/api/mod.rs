@@ -1,0 +1,149 @@
+//! The chat APIs. This module has the words that `chat` thinks in, and each dialect beneath it translates them to and
+//! from its own wire format. Nothing here does I/O.
+
+pub mod calls;
+pub mod completions;
+mod reasoning;
+
+use bytes::Bytes;
+pub use reasoning::{Reasoning, ThoughtField};
+use serde_json::Value;
+
+use crate::wire::json::Text;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Instructions, under any of their names.
+    System,
+    User,
+    Assistant,
+    /// A tool's result, or a role that we do not know.
+    Tool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framing {
+    Stream,
+    Whole,
+}
+
+/// One piece of a turn's content.
+#[derive(Clone, Copy)]
+pub enum Part<'a> {
+    Text(Text<'a>),
+    /// With its URL, which may hold its data.
+    Image(Text<'a>),
+    /// Audio, a file, or anything else that we leave alone.
+    Other,
+}
+
+/// Why the model stopped.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Finish {
+    Stop,
+    OutOfTokens,
+    /// It waits for the results of the client's tools.
+    Calls,
+    Other(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ToolCall {
+    pub id: String,
+    pub name: String,
+    /// JSON text, if the model wrote it well.
+    pub arguments: String,
+    /// Gemini's thought signature, which it wants back.
+    pub signature: Option<Value>,
+}
+
+/// What is to change in a client's request.
+#[derive(Default)]
+pub struct Edits<'a> {
+    /// By the turn's index.
+    pub turns: Vec<(usize, TurnEdit<'a>)>,
+    pub appended: Vec<Message<'a>>,
+    /// Schemas to put after the client's own.
+    pub tools: &'a [Bytes],
+    /// The tool that the model must call.
+    pub forced_tool: Option<&'a str>,
+}
+
+pub enum TurnEdit<'a> {
+    Answer(AnswerEdit<'a>),
+    Prompt(PromptEdit<'a>),
+    /// These messages, of which there is at least one, take the turn's place.
+    Replace(Vec<Message<'a>>),
+}
+
+/// Changes to an assistant turn.
+#[derive(Default)]
+pub struct AnswerEdit<'a> {
+    pub before: Vec<Message<'a>>,
+    /// Takes the place of all the turn's text and images.
+    pub text: Option<String>,
+    /// An empty text takes the field out.
+    pub thoughts: Vec<(ThoughtField, String)>,
+}
+
+/// Changes to a turn that is not the assistant's.
+#[derive(Default)]
+pub struct PromptEdit<'a> {
+    /// New texts by the index of their part, in order.
+    pub texts: &'a [(usize, String)],
+    /// How many of its first images are left out.
+    pub images_dropped: usize,
+    /// Goes after the turn's own parts. A note is never a turn of its own, since many templates take no extra turn.
+    pub note: Option<String>,
+    /// Goes before the turn's own parts.
+    pub attachment: Option<Attachment<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Attachment<'a> {
+    pub data_url: &'a str,
+    pub caption: &'a str,
+}
+
+/// A message of our own writing.
+pub enum Message<'a> {
+    User(String),
+    Assistant(String),
+    Calls { text: String, calls: Vec<ToolCall>, reasoning: Option<&'a Reasoning> },
+    Result { call_id: &'a str, text: &'a str },
+}
+
+/// One thing that a frame of a stream, or a whole answer, says.
+pub enum Event<'a> {
+    Text(&'a str),
+    Thought(ThoughtField, &'a str),
+    /// Blocks of reasoning that are not plain text, as raw JSON.
+    ThoughtBlocks(&'a [u8]),
+    Call(calls::Piece<'a>),
+    Usage(completions::Usage),
+    Finish(Finish),
+    /// The server's error, as it wrote it.
+    Error(&'a str),
+    /// The stream's own mark of its end.
+    Done,
+}
+
+/// What is left of a frame that cannot pass as it is.
+pub struct Keep {
+    /// The part of its text that is shown, if that is not all of it.
+    pub text: Option<String>,
+    /// For each piece of a call in it, the number that the client knows the call by. None leaves the piece out.
+    pub call_numbers: Vec<Option<usize>>,
+}
+
+/// Who writes an answer's finish reason, its usage and its end mark.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum EndedBy {
+    Upstream,
+    Us,
+}
+
+/// Seconds since 1970.
+pub fn now() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs())
+}
