@@ -13,9 +13,10 @@ use std::{
 };
 
 use bytes::Bytes;
-use common::{ANSWER, START, cpu, mebibytes, percentile, request, turns};
+use common::{ANSWER, START, cpu, percentile, request, turns};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
+use support::process::mebibytes;
 
 const NAMES: [&str; 3] = ["nginx", "vllm-router", "drawthru"];
 const RUNS: usize = 3;

@@ -145,7 +145,7 @@ impl Soak {
         assert!(get("status").await.contains("\"working\":0"), "a turn is still held");
         let tasks =
             get("metrics").await.lines().find_map(|line| line.strip_prefix("drawthru_tasks ")?.parse().ok()).unwrap();
-        [common::mebibytes(pid, "VmRSS"), tasks, std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count() as f64]
+        [process::mebibytes(pid, "VmRSS"), tasks, std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count() as f64]
     }
 }
 

@@ -4,12 +4,12 @@ use hyper::{StatusCode, header::HeaderMap};
 use serde::Serialize;
 
 use crate::{
+    app::App,
     comfy::Hosting,
     config::{Config, Endpoint},
-    draw::Studio,
     net,
     upstream::{Ask, unload},
-    workflow::{Param, builtin},
+    workflow::{Param, Purpose, builtin},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -32,15 +32,15 @@ fn finding(subject: &str, (level, text): (Level, String)) -> Finding {
     Finding { level, subject: subject.into(), text }
 }
 
-pub async fn run(studio: &Studio, credentials: &HeaderMap) -> Vec<Finding> {
+pub async fn run(app: &App, credentials: &HeaderMap) -> Vec<Finding> {
     let (upstream, comfy, folder, gpu) =
-        tokio::join!(upstream(studio, credentials), comfy(studio), folder(studio), gpu(studio, credentials));
+        tokio::join!(upstream(app, credentials), comfy(app), folder(app), gpu(app, credentials));
     let mut findings = vec![finding("upstream", upstream), finding("ComfyUI", comfy)];
-    findings.extend(workflows(studio));
+    findings.extend(workflows(app));
     findings.push(finding("pictures", folder));
     findings.extend(gpu.map(|gpu| finding("GPU", gpu)));
-    findings.extend(access(&studio.config).map(|access| finding("access", access)));
-    if studio.config.gpu.share && studio.config.review.enabled {
+    findings.extend(access(&app.config).map(|access| finding("access", access)));
+    if app.config.gpu.share && app.config.review.enabled {
         let text = "on a shared GPU each retry costs two model loads; lower review.max_tries, or put review.model in \
                     gpu.ignore_models";
         findings.push(finding("review", (Level::Warning, text.into())));
@@ -58,12 +58,12 @@ fn access(config: &Config) -> Option<(Level, String)> {
     Some((Level::Warning, text))
 }
 
-async fn upstream(studio: &Studio, credentials: &HeaderMap) -> (Level, String) {
-    let base = studio.upstream.base();
-    match studio.upstream.ask(Ask::get(&format!("{base}/models"), credentials)).await {
+async fn upstream(app: &App, credentials: &HeaderMap) -> (Level, String) {
+    let base = app.upstream.base();
+    match app.upstream.ask(Ask::get(&format!("{base}/models"), credentials)).await {
         Err(why) => (Level::Fault, format!("{why}. Start it, or correct upstream.url")),
         Ok((StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _)) => {
-            match (studio.upstream.has_key(), studio.config.api_keys.is_empty()) {
+            match (app.upstream.has_key(), app.config.api_keys.is_empty()) {
                 (false, true) => (Level::Ok, format!("{base} wants a key, and gets each client's own")),
                 (false, false) => {
                     (Level::Fault, format!("{base} wants a key, and api_keys are not passed on. Set upstream.api_key"))
@@ -89,12 +89,12 @@ async fn upstream(studio: &Studio, credentials: &HeaderMap) -> (Level, String) {
     }
 }
 
-async fn comfy(studio: &Studio) -> (Level, String) {
-    let url = &studio.config.comfyui.url;
-    match studio.comfy.hosting().await {
+async fn comfy(app: &App) -> (Level, String) {
+    let url = &app.config.comfyui.url;
+    match app.comfy.hosting().await {
         Err(why) => return (Level::Fault, format!("llama-swap may run {url}, but cannot be asked: {why}")),
         Ok(Hosting::Standalone) => {}
-        Ok(_) if !studio.config.gpu.share => {
+        Ok(_) if !app.config.gpu.share => {
             return (
                 Level::Warning,
                 format!("llama-swap runs {url}, and a chat can evict a running job. Set gpu.share = true"),
@@ -110,18 +110,18 @@ async fn comfy(studio: &Studio) -> (Level, String) {
         }
         Ok(Hosting::Running) => {}
     }
-    match studio.catalog.ask_comfy().await.and(studio.comfy.version().await) {
+    match app.catalog.ask_comfy().await.and(app.comfy.version().await) {
         Ok(version) => (Level::Ok, format!("{url}, version {version}")),
         Err(why) => (Level::Fault, why.to_string()),
     }
 }
 
-fn workflows(studio: &Studio) -> Vec<Finding> {
-    let shelf = studio.catalog.shelf();
+fn workflows(app: &App) -> Vec<Finding> {
+    let snapshot = app.catalog.snapshot();
     let mut findings: Vec<Finding> =
-        shelf.faults.iter().map(|fault| finding("workflow", (Level::Fault, fault.clone()))).collect();
-    for workflow in &shelf.workflows {
-        let lacks = shelf.installed.as_ref().map(|installed| installed.lacks(workflow)).unwrap_or_default();
+        snapshot.faults.iter().map(|fault| finding("workflow", (Level::Fault, fault.clone()))).collect();
+    for workflow in &snapshot.workflows {
+        let lacks = snapshot.installed.as_ref().map(|installed| installed.lacks(workflow)).unwrap_or_default();
         let mut notes: Vec<_> = lacks.into_iter().map(|lack| (Level::Fault, lack)).collect();
         notes.extend(workflow.fixed_seed().map(|node| {
             (
@@ -132,22 +132,24 @@ fn workflows(studio: &Studio) -> Vec<Finding> {
         if notes.is_empty() {
             let model =
                 workflow.default_model().filter(|_| workflow.uses(Param::Model)).map(|model| format!(" with {model}"));
-            let (does, whose) =
-                (if workflow.edits() { "edits" } else { "draws" }, if shelf.built_in { ", built in" } else { "" });
-            let unchecked = if shelf.installed.is_none() { ", not checked against ComfyUI" } else { "" };
+            let (does, whose) = (
+                if workflow.purpose() == Purpose::Edit { "edits" } else { "draws" },
+                if snapshot.built_in { ", built in" } else { "" },
+            );
+            let unchecked = if snapshot.installed.is_none() { ", not checked against ComfyUI" } else { "" };
             notes.push((Level::Ok, format!("{does}{}{whose}{unchecked}", model.unwrap_or_default())));
         }
         findings.extend(notes.into_iter().map(|note| finding(&format!("workflow {}", workflow.name), note)));
     }
-    for checkpoint in shelf.installed.iter().flat_map(|installed| installed.unread()) {
+    for checkpoint in snapshot.installed.iter().flat_map(|installed| installed.unread()) {
         let text = format!("the metadata of {checkpoint} cannot be read, so only its name can tell its family");
         findings.push(finding("workflows", (Level::Warning, text)));
     }
-    let folder = studio.config.draw.workflows.display();
-    if shelf.built_in && shelf.installed.is_some() {
+    let folder = app.config.draw.workflows.display();
+    if snapshot.built_in && snapshot.installed.is_some() {
         findings.push(finding(
             "workflows",
-            match shelf.workflows.is_empty() {
+            match snapshot.workflows.is_empty() {
                 false => (Level::Ok, format!("there is none in {folder}, so the built-in ones are offered")),
                 true => (
                     Level::Fault,
@@ -160,7 +162,7 @@ fn workflows(studio: &Studio) -> Vec<Finding> {
         ));
     }
     if let Some(name) =
-        studio.config.draw.default.as_ref().filter(|name| shelf.named(name).is_none() && !shelf.workflows.is_empty())
+        app.config.draw.default.as_ref().filter(|name| snapshot.named(name).is_none() && !snapshot.workflows.is_empty())
     {
         findings.push(finding(
             "workflow",
@@ -171,22 +173,23 @@ fn workflows(studio: &Studio) -> Vec<Finding> {
 }
 
 /// A `draw.default` that no file and no built-in workflow could ever answer to.
-pub fn unknown_default(studio: &Studio) -> Option<crate::config::Error> {
-    let (name, shelf) = (studio.config.draw.default.as_ref()?, studio.catalog.shelf());
-    let known: Vec<&str> = if shelf.built_in {
+pub fn unknown_default(app: &App) -> Option<crate::config::Error> {
+    let (name, snapshot) = (app.config.draw.default.as_ref()?, app.catalog.snapshot());
+    let known: Vec<&str> = if snapshot.built_in {
         builtin::names().collect()
     } else {
-        shelf.workflows.iter().map(|workflow| &*workflow.name).collect()
+        snapshot.workflows.iter().map(|workflow| &*workflow.name).collect()
     };
-    let is_unknown = shelf.faults.is_empty() && !known.iter().any(|known| known.to_lowercase() == name.to_lowercase());
+    let is_unknown =
+        snapshot.faults.is_empty() && !known.iter().any(|known| known.to_lowercase() == name.to_lowercase());
     is_unknown.then(|| {
-        studio.config.blame("draw.default", &format!("there is no workflow {name:?}; choose from {}", known.join(", ")))
+        app.config.blame("draw.default", &format!("there is no workflow {name:?}; choose from {}", known.join(", ")))
     })
 }
 
-async fn folder(studio: &Studio) -> (Level, String) {
-    let dir = studio.config.pictures.dir.display();
-    match studio.store.probe().await {
+async fn folder(app: &App) -> (Level, String) {
+    let dir = app.config.pictures.dir.display();
+    match app.store.probe().await {
         Ok(()) => (Level::Ok, format!("kept in {dir}")),
         Err(why) => {
             (Level::Fault, format!("{dir} cannot be written ({}). Make it writable, or set pictures.dir", why.kind()))
@@ -194,10 +197,10 @@ async fn folder(studio: &Studio) -> (Level, String) {
     }
 }
 
-async fn gpu(studio: &Studio, credentials: &HeaderMap) -> Option<(Level, String)> {
-    let config = Some(&studio.config.gpu).filter(|gpu| gpu.share)?;
-    let passes_keys = !studio.upstream.has_key() && studio.config.api_keys.is_empty();
-    Some(match (studio.upstream.loaded(credentials).await, &config.unload_url) {
+async fn gpu(app: &App, credentials: &HeaderMap) -> Option<(Level, String)> {
+    let config = Some(&app.config.gpu).filter(|gpu| gpu.share)?;
+    let passes_keys = !app.upstream.has_key() && app.config.api_keys.is_empty();
+    Some(match (app.upstream.loaded(credentials).await, &config.unload_url) {
         (_, Some(url)) if !listens(url).await => {
             (Level::Fault, format!("shared, but nothing listens at {url}. Start it, or correct gpu.unload_url"))
         }

@@ -4,6 +4,7 @@
 
 pub mod allocator;
 pub mod api;
+pub mod app;
 pub mod chat;
 pub mod check;
 pub mod cli;
@@ -14,7 +15,6 @@ pub mod files;
 pub mod gpu;
 pub mod metrics;
 pub mod net;
-pub mod openai;
 pub mod pictures;
 pub mod server;
 pub mod tasks;

@@ -2,25 +2,25 @@
 #![no_main]
 
 use drawthru::{
+    api::{Framing, calls::Toolbox},
     chat::{
-        answer::{Answer, Touch},
-        relay::{Mode, Relay},
+        answer::Answer,
+        gate::{Author, Gate, Mode},
+        relay::Relay,
     },
-    wire::sse::Framer,
 };
 
 libfuzzer_sys::fuzz_target!(|stream: &[u8]| {
-    let (mut framer, mut answer) = (Framer::default(), Answer::new(true, true, "m"));
-    let mut relay = Relay::new(Mode::Live, &["draw_picture"], None);
-    for mut chunk in stream.chunks(1 + stream.len() % 61) {
-        while let Some(event) = framer.next(&mut chunk).unwrap() {
-            if relay.event(&event, &mut answer).is_err() {
-                return;
-            }
+    let mut answer = Answer::new(Framing::Stream, "m", String::new());
+    let toolbox = Toolbox { ours: vec!["draw_picture"], ..Toolbox::default() };
+    let mut relay = Relay::new(Gate::new(Mode::Live, &toolbox, String::new()));
+    for chunk in stream.chunks(1 + stream.len() % 61) {
+        if relay.push(chunk, &mut answer).is_err() {
+            return;
         }
     }
-    if relay.event(&framer.take_rest(), &mut answer).is_ok() {
-        relay.end(false, &mut answer);
-        assert!(answer.touch != Touch::None || answer.take() == stream);
+    if relay.push_end(&mut answer).is_ok() {
+        relay.finish(&mut answer);
+        assert!(answer.author() != Author::Upstream || answer.take() == stream);
     }
 });

@@ -1,265 +1,225 @@
-//! The one answer that the client sees, however many rounds went into it: events for a stream, or else one body.
+//! The one answer that the client sees, however many rounds went into it.
 
-use bytes::{Bytes, BytesMut};
-use serde_json::{Map, Value, json};
+use bytes::Bytes;
+use serde_json::Value;
 
-use super::markup;
+use super::{
+    conversation::continued,
+    gate::{Author, Mode, Round},
+    markup,
+};
 use crate::{
-    openai::{
-        self,
-        calls::ToolCall,
-        json::{self, Json, quote},
+    api::{
+        EndedBy, Finish, Framing, Keep,
+        completions::{Frame, StreamWriter, Usage, WholeWriter},
     },
-    wire::sse,
     wording::user::PROGRESS,
 };
 
-/// Text goes out in events of this size. aiohttp, and with it Open WebUI, fails on a long line.
-const EVENT_TEXT: usize = 16 * 1024;
-
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Touch {
-    /// Every byte so far is the upstream's.
-    #[default]
-    None,
-    /// We have added something, so the upstream's events must fit in with ours.
-    Added,
-    /// The ending is ours to write too: the finish reason, the usage and `[DONE]`.
-    Ours,
+enum Writer {
+    Stream(StreamWriter),
+    Whole(Box<WholeWriter>),
 }
 
-#[derive(Default)]
+/// It starts as the upstream's, and only ever becomes more ours: see [`Author`].
 pub struct Answer {
-    pub streamed: bool,
-    shows_progress: bool,
-    pub touch: Touch,
-    pub role_sent: bool,
+    writer: Writer,
+    author: Author,
+    /// What the client shows since our last block. The next block must first close whatever this leaves open.
+    since_block: String,
     /// Whether the reasoning so far stops in the middle of a line.
-    pub mid_thought: bool,
-    /// Raw JSON, from the first chunk that had them.
-    pub id: String,
-    model: String,
-    /// What must come before a block of ours.
-    gap: String,
-    out: BytesMut,
-    usage: Option<Value>,
-    /// Whether usage goes in a last chunk of its own. Clients that did not ask for that may trip over it.
-    pub usage_apart: bool,
-    pub timings: Option<String>,
-    attached: usize,
-    whole: Whole,
-}
-
-/// An answer that is not streamed, so far.
-#[derive(Default)]
-struct Whole {
-    content: String,
-    reasoning: Map<String, Value>,
-    calls: Vec<Value>,
-    /// The upstream's latest body, whose other fields are kept.
-    body: Bytes,
+    is_mid_thought: bool,
+    shows_progress: bool,
+    /// Notes that go before the model's next output, and are void if there is none.
+    preface: Vec<String>,
+    usage: Usage,
 }
 
 impl Answer {
-    pub fn new(streamed: bool, shows_progress: bool, model: &str) -> Self {
-        Self { streamed, shows_progress, model: quote(model), ..Self::default() }
+    /// `lead_in` is what the client shows before the answer.
+    pub fn new(framing: Framing, model: &str, lead_in: String) -> Self {
+        let writer = match framing {
+            Framing::Stream => Writer::Stream(StreamWriter::new(model)),
+            Framing::Whole => Writer::Whole(Box::new(WholeWriter::new(model))),
+        };
+        Self {
+            writer,
+            author: Author::Upstream,
+            since_block: lead_in,
+            is_mid_thought: false,
+            shows_progress: true,
+            preface: Vec::new(),
+            usage: Usage::default(),
+        }
     }
 
+    pub fn hide_progress(&mut self) {
+        self.shows_progress = false;
+    }
+
+    pub fn framing(&self) -> Framing {
+        match self.writer {
+            Writer::Stream(_) => Framing::Stream,
+            Writer::Whole(_) => Framing::Whole,
+        }
+    }
+
+    pub fn author(&self) -> Author {
+        self.author
+    }
+
+    pub fn since_block(&self) -> &str {
+        &self.since_block
+    }
+
+    /// From here on the upstream's frames must fit in with what the client has had.
+    pub fn join_in(&mut self) {
+        self.author = self.author.max(Author::Both);
+    }
+
+    /// From here on the ending is ours to write.
+    pub fn take_over(&mut self) {
+        self.author = Author::Us;
+    }
+
+    /// A server that streams unasked does so without us too, so an answer that is still its own follows it.
+    pub fn follow_stream(&mut self, model: &str) {
+        if self.author == Author::Upstream && self.framing() == Framing::Whole {
+            self.writer = Writer::Stream(StreamWriter::new(model));
+        }
+    }
+
+    /// A new attempt would tell the client a second time who speaks.
+    pub fn prepare_for_retry(&mut self) {
+        if matches!(&self.writer, Writer::Stream(stream) if stream.has_role()) {
+            self.join_in();
+        }
+    }
+
+    /// What a stream has to send now.
     pub fn take(&mut self) -> Bytes {
-        self.out.split().freeze()
-    }
-
-    pub fn raise(&mut self, touch: Touch) {
-        self.touch = self.touch.max(touch);
-    }
-
-    pub fn adopt_identity(&mut self, chunk: &Json) {
-        if self.id.is_empty()
-            && let Some(id) = chunk.get("id").filter(|id| id.raw != "\"\"")
-        {
-            id.raw.clone_into(&mut self.id);
-            chunk.get("model").into_iter().for_each(|model| model.raw.clone_into(&mut self.model));
+        match &mut self.writer {
+            Writer::Stream(stream) => stream.take(),
+            Writer::Whole(_) => Bytes::new(),
         }
     }
 
-    pub fn pass(&mut self, event: &[u8]) {
-        self.out.extend_from_slice(event);
-    }
-
-    pub fn event(&mut self, data: &str) {
-        ["data: ", data, "\n\n"].iter().for_each(|piece| self.pass(piece.as_bytes()));
-    }
-
-    fn envelope(&mut self, object: &str, choices: &str, more: &[(&str, &str)]) -> String {
-        if self.id.is_empty() {
-            self.id = quote(&format!("chatcmpl-{}", uuid::Uuid::new_v4().simple()));
-        }
-        let (object, created) = (quote(object), openai::now().to_string());
-        let members = [
-            ("id", &*self.id),
-            ("object", &object),
-            ("created", &created),
-            ("model", &self.model),
-            ("choices", choices),
-        ];
-        json::object(members.iter().chain(more).copied())
-    }
-
-    fn chunk(&mut self, mut delta: Value, finish: Option<&str>, more: &[(&str, &str)]) {
-        self.raise(Touch::Added);
-        if !std::mem::replace(&mut self.role_sent, true) {
-            delta["role"] = "assistant".into();
-        }
-        let choices = json!([{"index": 0, "delta": delta, "finish_reason": finish}]).to_string();
-        let chunk = self.envelope("chat.completion.chunk", &choices, more);
-        self.event(&chunk);
-    }
-
-    fn write(&mut self, mut text: &str) {
-        if !self.streamed {
-            self.raise(Touch::Added);
-            return self.whole.content.push_str(text);
-        }
-        while !text.is_empty() {
-            let (now, later) = text.split_at(text.floor_char_boundary(EVENT_TEXT));
-            self.chunk(json!({"content": now}), None, &[]);
-            text = later;
+    pub fn pass(&mut self, raw: &[u8], frame: Frame) {
+        if let Writer::Stream(stream) = &mut self.writer {
+            stream.pass(raw, frame);
         }
     }
 
-    /// Notes text of the model's that has gone out as it came.
-    pub fn follow(&mut self, text: &str) {
-        if !text.is_empty() {
-            self.gap = markup::gap_after(text);
+    pub fn rewrite(&mut self, raw: &[u8], keep: &Keep) {
+        if let Writer::Stream(stream) = &mut self.writer {
+            stream.rewrite(raw, keep, if self.author == Author::Us { EndedBy::Us } else { EndedBy::Upstream });
         }
     }
 
-    /// Text of the model's that was not passed on as it came.
-    pub fn text(&mut self, text: &str) {
-        self.write(text);
-        self.follow(text);
+    fn write(&mut self, text: &str) {
+        self.join_in();
+        match &mut self.writer {
+            Writer::Stream(stream) => stream.text(text),
+            Writer::Whole(whole) => whole.text(text),
+        }
     }
 
     /// A picture or a note, in a paragraph of its own.
-    pub fn block(&mut self, markdown: &str) {
-        let gap = std::mem::take(&mut self.gap);
+    pub fn say(&mut self, markdown: &str) {
+        let gap = markup::gap_after(&std::mem::take(&mut self.since_block));
         self.write(&[&gap, markdown, "\n\n"].concat());
     }
 
+    pub fn set_preface(&mut self, notes: Vec<String>) {
+        self.preface = notes;
+    }
+
+    pub fn has_preface(&self) -> bool {
+        !self.preface.is_empty()
+    }
+
+    pub fn say_preface(&mut self) {
+        while !self.preface.is_empty() {
+            let note = self.preface.remove(0);
+            self.say(&note);
+        }
+    }
+
+    /// Only a stream can have an attachment.
     pub fn attach(&mut self, data_url: &str) {
-        self.chunk(
-            json!({"images": [{"index": self.attached, "type": "image_url", "image_url": {"url": data_url}}]}),
-            None,
-            &[],
-        );
-        self.attached += 1;
+        if let Writer::Stream(stream) = &mut self.writer {
+            stream.attach(data_url);
+        }
     }
 
     pub fn progress(&mut self, line: &str) {
-        if self.streamed && self.shows_progress {
-            let start = if std::mem::take(&mut self.mid_thought) { "\n" } else { "" };
-            self.chunk(json!({"reasoning_content": format!("{start}{PROGRESS}{line}\n")}), None, &[]);
+        if let Writer::Stream(stream) = &mut self.writer
+            && self.shows_progress
+        {
+            let start = if std::mem::take(&mut self.is_mid_thought) { "\n" } else { "" };
+            stream.thought(&format!("{start}{PROGRESS}{line}\n"));
+            self.join_in();
         }
     }
 
-    /// Reasoning that was not passed on as it came.
-    pub fn reasoning(&mut self, fields: &Map<String, Value>) {
-        if self.streamed && !fields.is_empty() {
-            self.mid_thought = true;
-            return self.chunk(Value::Object(fields.clone()), None, &[]);
-        }
-        for (field, more) in fields {
-            match (self.whole.reasoning.get_mut(field), more) {
-                (Some(Value::String(text)), Value::String(more)) => text.extend(["\n", more]),
-                (Some(Value::Array(items)), Value::Array(more)) => items.extend(more.iter().cloned()),
-                _ => drop(self.whole.reasoning.insert(field.clone(), more.clone())),
+    /// Adds whatever of a round has not gone out as it came.
+    pub fn show(&mut self, round: &Round, mode: Mode) {
+        if mode != Mode::Live {
+            self.say_preface();
+            match &mut self.writer {
+                Writer::Stream(stream) if mode == Mode::Gathered => stream.reasoning(&round.reasoning),
+                Writer::Stream(_) => {}
+                Writer::Whole(whole) => whole.reasoning(&round.reasoning),
+            }
+            self.write(&round.text);
+            match &mut self.writer {
+                Writer::Stream(stream) => stream.calls(&round.theirs),
+                Writer::Whole(whole) => whole.calls(&round.theirs),
             }
         }
+        self.since_block = continued(&self.since_block, &round.text).into_owned();
     }
 
-    /// Calls of the client's that were not passed on as they came.
-    pub fn calls(&mut self, calls: &[ToolCall]) {
-        for (index, mut call) in calls.iter().map(ToolCall::to_json).enumerate() {
-            if self.streamed {
-                call["index"] = index.into();
-                self.chunk(json!({"tool_calls": [call]}), None, &[]);
-            } else {
-                self.whole.calls.push(call);
-            }
+    /// Takes in what a round has left for later, whether or not its text was shown.
+    pub fn count(&mut self, round: &mut Round) {
+        let thought = round.reasoning.text();
+        if !thought.is_empty() {
+            self.is_mid_thought = !thought.ends_with('\n');
         }
+        self.usage.add_round(std::mem::take(&mut round.usage));
     }
 
+    /// Has the answer report its usage even if no model had a part in it.
+    pub fn ensure_usage(&mut self) {
+        self.usage.fill_in_zeros();
+    }
+
+    /// The upstream's latest body, whose other fields an answer that is not streamed keeps.
     pub fn keep_body(&mut self, body: Bytes) {
-        self.whole.body = body;
-    }
-
-    pub fn add_usage(&mut self, usage: Value) {
-        add(self.usage.get_or_insert_default(), usage);
-    }
-
-    /// Writes the ending. For an answer that is not streamed, [`Self::take`] then gives all of it.
-    pub fn finish(&mut self, reason: &str) {
-        let (usage, timings) = (self.usage.take().map(|usage| usage.to_string()), self.timings.take());
-        let totals = [("usage", usage.as_deref()), ("timings", timings.as_deref())];
-        let totals: Vec<_> = totals.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
-        if !self.streamed {
-            let body = self.whole_body(reason, &totals);
-            return self.pass(body.as_bytes());
+        if let Writer::Whole(whole) = &mut self.writer {
+            whole.keep_body(body);
         }
-        if self.usage_apart && usage.is_some() {
-            self.chunk(json!({}), Some(reason), &[]);
-            let last = self.envelope("chat.completion.chunk", "[]", &totals);
-            self.event(&last);
-        } else {
-            self.chunk(json!({}), Some(reason), &totals);
-        }
-        self.pass(sse::DONE);
     }
 
-    fn whole_body(&mut self, reason: &str, totals: &[(&str, &str)]) -> String {
-        let Whole { content, reasoning, calls, body } = std::mem::take(&mut self.whole);
-        let bare = self.envelope("chat.completion", r#"[{"index":0,"message":{"role":"assistant"}}]"#, &[]);
-        let latest = json::lossy(&body);
-        let has_message =
-            |root: &Json| root.items("choices").first().is_some_and(|choice| choice.get("message").is_some());
-        let Some(root) = [&*latest, &bare].into_iter().filter_map(|text| Json::parse(text).ok()).find(has_message)
-        else {
-            return bare;
-        };
-
-        let (content, calls) =
-            (quote(content.trim_end()), (!calls.is_empty()).then(|| Value::Array(calls).to_string()));
-        let reasoning: Vec<_> = reasoning.iter().map(|(field, value)| (field.as_str(), value.to_string())).collect();
-        let mut fields = vec![("content", Some(content.as_str())), ("tool_calls", calls.as_deref())];
-        fields.extend(reasoning.iter().map(|(field, value)| (*field, Some(value.as_str()))));
-        let rewrite = |(place, choice): (usize, &Json)| match choice.get("message").filter(|_| place == 0) {
-            Some(message) => {
-                choice.with(&[("message", Some(&message.with(&fields))), ("finish_reason", Some(&quote(reason)))])
+    /// Writes the ending, and returns all that has not been taken.
+    pub fn finish(mut self, finish: &Finish) -> Bytes {
+        match &mut self.writer {
+            Writer::Stream(stream) => {
+                stream.finish(finish, self.usage);
+                stream.take()
             }
-            None => choice.raw.to_owned(),
-        };
-        let choices = json::array(&root.items("choices").iter().enumerate().map(rewrite).collect::<Vec<_>>());
-        let changes: Vec<_> = totals
-            .iter()
-            .copied()
-            .chain([("choices", choices.as_str())])
-            .map(|(key, value)| (key, Some(value)))
-            .collect();
-        root.with(&changes)
+            Writer::Whole(whole) => whole.finish(finish, self.usage, &Value::Null).into(),
+        }
     }
-}
 
-/// Adds every number in `more` to its like in `sum`.
-fn add(sum: &mut Value, more: Value) {
-    match (sum, more) {
-        (Value::Object(sum), Value::Object(more)) => {
-            more.into_iter().for_each(|(key, more)| add(sum.entry(key).or_insert(Value::Null), more))
+    /// Ends with an error an answer whose status has been sent, and returns all that has not been taken.
+    pub fn fail(mut self, error: &Value) -> Bytes {
+        match &mut self.writer {
+            Writer::Stream(stream) => {
+                stream.error(error);
+                stream.take()
+            }
+            Writer::Whole(whole) => whole.finish(&Finish::Stop, self.usage, error).into(),
         }
-        (Value::Number(sum), Value::Number(more)) => {
-            let whole = sum.as_u64().zip(more.as_u64()).map(|(a, b)| a.saturating_add(b).into());
-            *sum = whole.or_else(|| serde_json::Number::from_f64(sum.as_f64()? + more.as_f64()?)).unwrap_or(more);
-        }
-        (_, Value::Null) => {}
-        (sum, more) => *sum = more,
     }
 }

@@ -1,45 +1,33 @@
-//! `/image` and `/draw`.
+//! `/image` and `/draw`, as they are typed.
 
 use serde_json::Value;
 
 use crate::{
-    draw::Arguments,
-    openai::{json, message, request::ChatRequest},
+    draw::{Arguments, MAX_PROMPT},
     workflow::Param,
 };
 
-#[derive(Debug, PartialEq)]
-pub enum Command {
-    /// `/image TEXT`: the model writes the call.
-    Image(String),
-    /// `/draw TEXT`, or what is wrong with it.
-    Draw(Result<Arguments, String>),
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verb {
+    Draw,
+    Image,
 }
 
-/// What follows `/name` or `!name` in escaped text.
-fn after(name: &str, escaped: &str) -> Option<String> {
-    let mut start = escaped.trim_start_matches(' ');
-    while let Some(rest) = start.strip_prefix("\\n") {
-        start = rest.trim_start_matches(' ');
-    }
-    let (word, rest) =
-        ["/", "!", "\\/"].iter().find_map(|sign| start.strip_prefix(sign))?.split_at_checked(name.len())?;
-    let rest = word.eq_ignore_ascii_case(name).then(|| json::unescape(rest))?;
-    (rest.is_empty() || rest.starts_with(char::is_whitespace)).then(|| rest.trim().to_owned())
+/// The command that `text` begins with, and what follows it. `!` is for frontends that keep `/` for themselves.
+pub fn split(text: &str) -> Option<(Verb, &str)> {
+    let after_sign = text.strip_prefix(['/', '!'])?;
+    [(Verb::Draw, "draw"), (Verb::Image, "image")].into_iter().find_map(|(verb, name)| {
+        let (word, rest) = after_sign.split_at_checked(name.len())?;
+        let is_whole_word = rest.is_empty() || rest.starts_with(char::is_whitespace);
+        if word.eq_ignore_ascii_case(name) && is_whole_word { Some((verb, rest)) } else { None }
+    })
 }
 
-pub fn image_text(escaped: &str) -> Option<String> {
-    after("image", escaped).filter(|text| !text.is_empty())
-}
-
-impl Command {
-    /// The command in the last message, if that is the user's. Frontends may put instructions of their own after it.
-    pub fn of(request: &ChatRequest) -> Option<Self> {
-        let last =
-            request.messages().iter().rfind(|message| !matches!(message::role(message), "system" | "developer"))?;
-        let text = message::texts(last).next().filter(|_| message::role(last) == "user")?;
-        let draw = after("draw", text).or_else(|| after("image", text).filter(String::is_empty));
-        draw.map(|text| Self::Draw(parse_draw(&text))).or_else(|| image_text(text).map(Self::Image))
+pub fn check_prompt(prompt: &str) -> Result<(), String> {
+    match prompt.trim().len() {
+        0 => Err("say what to draw".into()),
+        length if length > MAX_PROMPT => Err(crate::draw::Error::LongPrompt.to_string()),
+        _ => Ok(()),
     }
 }
 
@@ -59,8 +47,8 @@ fn option(text: &str) -> Option<(String, &str)> {
     let (name, rest) = rest.split_at(rest.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(rest.len()));
     let name = name.to_lowercase();
     let known = options().any(|known| known == name);
-    (known && (rest.is_empty() || rest.starts_with(|c: char| c == '=' || c.is_whitespace())))
-        .then(|| (name, rest.trim_start_matches('=').trim_start()))
+    let is_whole_word = rest.is_empty() || rest.starts_with(|c: char| c == '=' || c.is_whitespace());
+    if known && is_whole_word { Some((name, rest.trim_start_matches('=').trim_start())) } else { None }
 }
 
 fn split_word(text: &str) -> (&str, &str) {
@@ -81,7 +69,9 @@ fn value<'t>(name: &str, text: &'t str) -> (&'t str, &'t str) {
 
 /// Anything that is not one of our options is part of the prompt, as typed.
 pub fn parse_draw(mut text: &str) -> Result<Arguments, String> {
-    let (mut prompt, mut arguments) = (String::new(), Arguments::new());
+    check_prompt(text)?;
+    let mut prompt = String::new();
+    let mut arguments = Arguments::new();
     while !text.is_empty() {
         let Some((name, rest)) = option(text.trim_start()) else {
             let rest = split_word(text.trim_start()).1;
@@ -89,8 +79,8 @@ pub fn parse_draw(mut text: &str) -> Result<Arguments, String> {
             text = rest;
             continue;
         };
-        let given;
-        (given, text) = value(&name, rest);
+        let (given, rest) = value(&name, rest);
+        text = rest;
         let wrong = |wanted: &str| format!("--{name} takes {wanted}, not {given:?}");
         let value = match name.as_str() {
             "size" => {
@@ -113,9 +103,7 @@ pub fn parse_draw(mut text: &str) -> Result<Arguments, String> {
         };
         arguments.insert(name, value);
     }
-    if prompt.trim().is_empty() {
-        return Err("say what to draw".into());
-    }
+    check_prompt(&prompt)?;
     arguments.shift_insert(0, "prompt".into(), prompt.trim().into());
     Ok(arguments)
 }
@@ -144,10 +132,7 @@ mod tests {
 
     #[test]
     fn a_command_is_a_whole_word_at_the_start() {
-        assert_eq!(["/draw a", "\\n !DRAW\\na", "\\/draw a"].map(|text| after("draw", text).unwrap()), ["a"; 3]);
-        assert_eq!(
-            ["/drawer a", "use /draw a", "/dr", "/draé"].map(|text| after("draw", text)),
-            [None, None, None, None]
-        );
+        assert_eq!(["/draw a", "!DRAW a"].map(split), [Some((Verb::Draw, " a")); 2]);
+        assert_eq!(["/drawer a", "use /draw a", "/dr", "/draé"].map(split), [None; 4]);
     }
 }

@@ -1,75 +1,171 @@
-//! How an answer ends, well or not.
+//! How an answer ends when something has gone wrong.
 
-use hyper::{
-    StatusCode,
-    header::{CONTENT_TYPE, ETAG, HeaderValue},
-};
+use bytes::Bytes;
+use hyper::{StatusCode, header::HeaderMap};
 use serde_json::Value;
 
-use super::{Chat, answer::Touch, outlet::Ending, round::Stop};
+use super::gate::Author;
 use crate::{
-    net::{self, Failure},
-    net::{Side, error_body},
-    upstream::refusal,
-    wording::user as say,
+    api::Finish,
+    net::{self, Failure, Response, Side, error_body},
+    upstream::refusal::{self, Cause},
+    wire::json,
 };
 
-impl Chat<'_> {
-    pub(super) async fn end(&mut self, outcome: Result<String, Stop>) -> Ending {
-        let (is_open, touch) = (self.outlet.is_open(), self.answer.touch);
-        let has_picture = !self.drawn.pictures.is_empty();
-        let (why, error, reason) = match outcome {
-            Ok(reason) if touch == Touch::Ours => return self.finish(&reason),
-            Ok(_) => return Ending::Complete,
-            Err(Stop::Untouched(response)) => return Ending::Whole(response),
-            Err(Stop::Refused(refusal)) if refusal.in_stream && touch == Touch::None => {
-                self.outlet.put(refusal.body);
-                return Ending::Complete;
-            }
-            Err(Stop::Refused(refusal)) if !(is_open || has_picture || refusal.in_stream) => {
-                return Ending::Whole(net::respond(refusal.status, refusal.headers, net::full(refusal.body)));
-            }
-            Err(Stop::Failed(failure)) if !(is_open || has_picture) => return Ending::Whole(failure.into_response()),
-            Err(Stop::Broken(_)) if is_open && touch != Touch::Ours => {
-                // hyper discards what it has not written when a body fails, so it is given a turn to write first.
-                self.outlet.drained().await;
-                tokio::task::yield_now().await;
-                return Ending::Cut;
-            }
-            Err(Stop::Broken(why)) => (why, None, "length"),
-            Err(Stop::Failed(failure)) => {
-                (failure.message.clone(), Some(error_body(failure.side, &failure.message)), "stop")
-            }
-            Err(Stop::Refused(refusal)) => {
-                let own = serde_json::from_str(&refusal.text())
-                    .ok()
-                    .filter(|body: &Value| body["error"]["message"].is_string());
-                let why = Some(refusal::message(&refusal.text())).filter(|why| !why.is_empty());
-                (why.unwrap_or_else(|| format!("the upstream answered {}", refusal.status)), own, "stop")
-            }
-        };
-        if !(is_open || has_picture) {
-            return Ending::Whole(Failure::upstream(why).into_response());
+/// An error of the upstream's, kept so that the client can have it unchanged.
+pub(super) struct Refusal {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+    pub place: Place,
+}
+
+/// Where a refusal's error stood.
+pub(super) enum Place {
+    /// In a body whose status says that it is one.
+    Body,
+    /// In the body of a 200.
+    Success,
+    /// In a stream, of which the refusal's body is the rest. With the error itself.
+    Stream(String),
+}
+
+impl Refusal {
+    fn text(&self) -> std::borrow::Cow<'_, str> {
+        match &self.place {
+            Place::Body | Place::Success => json::lossy(&self.body),
+            Place::Stream(error) => error.into(),
         }
-        self.say(&say::no_reply(&why));
-        // An error would make a client throw the picture away, or an SDK ask again and draw another.
-        if has_picture {
-            return self.finish(reason);
-        }
-        self.answer.event(&error.unwrap_or_else(|| error_body(Side::Upstream, &why)).to_string());
-        self.flush();
-        Ending::Complete
     }
 
-    fn finish(&mut self, reason: &str) -> Ending {
-        self.answer.finish(reason);
-        if self.answer.streamed {
-            self.flush();
-            return Ending::Complete;
+    pub(super) fn cause(&self, model: &str) -> Cause {
+        let text = self.text();
+        let status =
+            if matches!(self.place, Place::Body) { self.status.as_u16() } else { refusal::inner_status(&text) };
+        refusal::classify(status, &text, model)
+    }
+
+    fn reason(&self) -> String {
+        match refusal::message(&self.text()) {
+            reason if reason.is_empty() => format!("the upstream answered {}", self.status),
+            reason => reason,
         }
-        let mut headers = std::mem::take(&mut self.whole_headers);
-        headers.remove(ETAG);
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        Ending::Whole(net::respond(StatusCode::OK, headers, net::full(self.answer.take())))
+    }
+}
+
+/// Why no further round follows.
+pub(super) enum Stop {
+    Refused(Box<Refusal>),
+    Failed(Failure),
+    /// The upstream's stream broke off, for this reason.
+    Broken(String),
+}
+
+impl<E: Into<Failure>> From<E> for Stop {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+/// What the client has been promised.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Committed {
+    /// Any status is still possible.
+    Nothing,
+    /// A 200 has gone out.
+    Open(Author),
+    /// A picture exists. An error would make a client throw it away, or an SDK ask again and draw another.
+    Picture,
+}
+
+pub(super) enum Ending {
+    Respond(Response),
+    /// The rest of the upstream's own stream.
+    PassOn(Bytes),
+    Cut,
+    /// A visible line, in an answer that ends well.
+    Explain {
+        why: String,
+        finish: Finish,
+    },
+    /// A visible line, and then an error.
+    Fail {
+        why: String,
+        error: Value,
+    },
+}
+
+pub(super) fn choose(stop: Stop, committed: Committed) -> Ending {
+    match stop {
+        Stop::Refused(refusal) => after_refusal(*refusal, committed),
+        Stop::Failed(failure) => match committed {
+            Committed::Nothing => Ending::Respond(failure.into_response()),
+            Committed::Open(_) => {
+                Ending::Fail { error: error_body(failure.side, &failure.message), why: failure.message }
+            }
+            Committed::Picture => Ending::Explain { why: failure.message, finish: Finish::Stop },
+        },
+        Stop::Broken(why) => match committed {
+            Committed::Nothing => Ending::Respond(Failure::upstream(why).into_response()),
+            Committed::Open(Author::Upstream | Author::Both) => Ending::Cut,
+            Committed::Open(Author::Us) => Ending::Fail { error: error_body(Side::Upstream, &why), why },
+            // A stream that was cut is never finished as if it were whole.
+            Committed::Picture => Ending::Explain { why, finish: Finish::OutOfTokens },
+        },
+    }
+}
+
+fn after_refusal(refusal: Refusal, committed: Committed) -> Ending {
+    match (committed, &refusal.place) {
+        (Committed::Nothing, Place::Body | Place::Success) => {
+            Ending::Respond(net::respond(refusal.status, refusal.headers, net::full(refusal.body)))
+        }
+        (Committed::Nothing, Place::Stream(_)) => Ending::Respond(Failure::upstream(refusal.reason()).into_response()),
+        (Committed::Open(Author::Upstream), Place::Stream(_)) => Ending::PassOn(refusal.body),
+        (Committed::Open(_), _) => {
+            let why = refusal.reason();
+            let own = refusal::parse(&refusal.text()).filter(|body| body["error"]["message"].is_string());
+            Ending::Fail { error: own.unwrap_or_else(|| error_body(Side::Upstream, &why)), why }
+        }
+        (Committed::Picture, _) => Ending::Explain { why: refusal.reason(), finish: Finish::Stop },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn describe(ending: Ending) -> String {
+        match ending {
+            Ending::Respond(response) => response.status().as_u16().to_string(),
+            Ending::PassOn(_) => "pass on".into(),
+            Ending::Cut => "cut".into(),
+            Ending::Explain { why, finish } => format!("{why}, {finish:?}"),
+            Ending::Fail { why, error } => format!("{why}, error {}", error["error"]["code"]),
+        }
+    }
+
+    #[test]
+    fn each_stop_has_its_ending_for_what_is_committed() {
+        const BODY: &str = r#"{"error":{"message":"no","code":7}}"#;
+        fn refused(status: StatusCode, place: Place) -> Stop {
+            Stop::Refused(Box::new(Refusal { status, headers: HeaderMap::new(), body: BODY.into(), place }))
+        }
+        let columns = [
+            Committed::Nothing,
+            Committed::Open(Author::Upstream),
+            Committed::Open(Author::Both),
+            Committed::Open(Author::Us),
+            Committed::Picture,
+        ];
+        let theirs = "no, error 7";
+        let ours = "no, error \"upstream\"";
+        let check = |stop: fn() -> Stop, expected: [&str; 5]| {
+            assert_eq!(columns.map(|committed| describe(choose(stop(), committed))), expected)
+        };
+        check(|| refused(StatusCode::IM_A_TEAPOT, Place::Body), ["418", theirs, theirs, theirs, "no, Stop"]);
+        check(|| refused(StatusCode::OK, Place::Stream(BODY.into())), ["502", "pass on", theirs, theirs, "no, Stop"]);
+        check(|| Failure::upstream("no").into(), ["502", ours, ours, ours, "no, Stop"]);
+        check(|| Stop::Broken("no".into()), ["502", "cut", "cut", ours, "no, OutOfTokens"]);
     }
 }

@@ -1,161 +1,266 @@
 //! What a conversation's earlier turns hold: our pictures, other images, and lines of ours.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
+
+use bytes::Bytes;
 
 use super::{
-    command,
-    markup::{self, Mark, cut},
+    markup::{self, MAX_MARKS, Mark, Marks, Scope, Showing, cut},
+    speaker, words,
 };
 use crate::{
-    openai::{
-        json::{self, Json},
-        message, reasoning,
+    api::{
+        Part, Role, ThoughtField,
+        completions::{Request, Turn},
     },
     pictures::Id,
+    wire::json::Text,
     wording::{
-        model as say,
+        self,
         user::{NEWEST_KEPT, PROGRESS},
     },
 };
 
-pub enum Piece {
-    Text(String),
-    Ours { id: Id, alt: String },
-    Image { alt: String },
-}
-
-/// An assistant message that cannot go to the upstream as it is.
-pub struct Turn {
+/// An assistant turn that cannot go to the upstream as it is.
+pub struct PastAnswer {
     /// None when only the reasoning changes.
-    pub pieces: Option<Vec<Piece>>,
-    /// The reasoning fields that had progress lines, without them.
-    pub reasoning: Vec<(&'static str, String)>,
+    pub content: Option<Content>,
+    /// The reasoning that had progress lines, without them.
+    pub thoughts: Vec<(ThoughtField, String)>,
 }
 
-/// A picture in the conversation.
-#[derive(Clone, Copy)]
-pub enum Source<'a> {
-    Drawn(Id),
-    /// The URL, still escaped.
-    Attached(&'a str),
-    /// An image in an answer that is not ours, and of which we have no pixels.
+pub struct Content {
+    pub text: String,
+    pub marks: Marks,
+    /// Whether the turn has images beside its text that no link shows to be ours.
+    pub has_other_images: bool,
+}
+
+/// A picture that an edit could start from.
+#[derive(Clone)]
+pub enum Source {
+    /// A link to a picture of ours, if a record bears that out.
+    Drawn { id: Id, alt: String },
+    /// Its URL, as a JSON string.
+    Attached(Bytes),
+    /// Image data in an answer that is not ours.
     Other,
 }
 
-#[derive(Default)]
-pub struct History<'a> {
-    /// By message index, as all of these are.
-    pub turns: BTreeMap<usize, Turn>,
-    /// Other messages whose text changes.
-    pub reworded: Vec<usize>,
-    pub pictures: Vec<(usize, Source<'a>)>,
-    /// One entry for each image part outside assistant turns, and whether it is in a user turn.
-    pub images: Vec<(usize, bool)>,
-    /// How many of those the user has been told about in a 📎 line.
-    pub told: usize,
+/// An image part outside the assistant's turns.
+pub struct Image {
+    pub turn: usize,
+    pub role: Role,
 }
 
-impl<'a> History<'a> {
-    pub fn read(messages: &[Json<'a>]) -> Self {
+#[derive(Debug)]
+pub struct TooManyMarks;
+
+/// Everything here is in the order of the conversation, and the keys are indexes of turns.
+#[derive(Default)]
+pub struct History {
+    pub answers: BTreeMap<usize, PastAnswer>,
+    /// The new texts of other turns, by the index of their part.
+    pub reworded: BTreeMap<usize, Vec<(usize, String)>>,
+    pub sources: Vec<(usize, Source)>,
+    pub images: Vec<Image>,
+    /// How many of `images` the user has been told about in a 📎 line.
+    pub told: usize,
+    marks: usize,
+}
+
+/// What is taken out of the turns that are not the assistant's.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Cleaning {
+    /// Our pictures, which a model would imitate. Our notes stay, since a user who quotes one is asking about it.
+    Pictures,
+    /// Our notes too, where the frontend has folded the whole chat into one turn.
+    FoldedChat,
+    Everything,
+}
+
+impl History {
+    /// With [`Scope::Everything`], no image data and no address of ours is left anywhere.
+    pub fn read(request: &Request, scope: Scope) -> Result<Self, TooManyMarks> {
+        let cleaning = match scope {
+            Scope::Everything => Cleaning::Everything,
+            Scope::Prose if request.turns().any(|turn| turn.role() == Role::Assistant) => Cleaning::Pictures,
+            Scope::Prose => Cleaning::FoldedChat,
+        };
         let mut history = Self::default();
-        for (index, message) in messages.iter().enumerate() {
-            let role = message::role(message);
-            if role == "assistant" {
-                history.read_answer(index, message);
-                continue;
-            }
-            for image in message::images(message) {
-                history.images.push((index, role == "user"));
-                history.pictures.extend((role == "user").then(|| (index, Source::Attached(message::image_url(image)))));
-            }
-            if message::texts(message).any(|text| reword(role, text).is_some()) {
-                history.reworded.push(index);
-            }
-        }
-        history
-    }
-
-    fn read_answer(&mut self, index: usize, message: &Json) {
-        let with_progress =
-            reasoning::FIELDS.into_iter().filter(|field| markup::may_be_ours(message.escaped_at(field)));
-        let reasoning: Vec<_> = with_progress
-            .filter_map(|field| Some((field, without_progress(&json::unescape(message.escaped_at(field)))?)))
-            .collect();
-        // `images` is where OpenRouter puts pictures, and some clients send it back.
-        let parts = message::images(message).count()
-            + usize::from(message.get("images").is_some_and(|images| images.raw != "[]"));
-        let mut pieces = None;
-        if parts > 0 || message::texts(message).any(markup::may_have_marks) {
-            let text = message::texts(message).map(json::unescape).collect::<Vec<_>>().join("\n\n");
-            let marks = markup::scan(&text);
-            if parts > 0 || !marks.is_empty() {
-                let found = pieces.insert(self.take_apart(index, &text, marks));
-                if parts > 0 && !found.iter().any(|piece| matches!(piece, Piece::Ours { .. })) {
-                    found.extend([Piece::Text("\n\n".into()), Piece::Image { alt: String::new() }]);
-                    self.pictures.push((index, Source::Other));
-                }
-            }
-        }
-        if pieces.is_some() || !reasoning.is_empty() {
-            self.turns.insert(index, Turn { pieces, reasoning });
-        }
-    }
-
-    fn take_apart(&mut self, index: usize, text: &str, marks: markup::Marks) -> Vec<Piece> {
-        let (mut pieces, mut at) = (Vec::new(), 0);
-        let mut between = String::new();
-        for (range, mark) in marks {
-            between += cut(text, at..range.start);
-            at = range.end;
-            let (piece, source) = match mark {
-                Mark::Ours { id, alt, .. } => (Piece::Ours { id, alt: alt.into() }, Source::Drawn(id)),
-                Mark::Image { alt } => (Piece::Image { alt: alt.into() }, Source::Other),
-                Mark::Clip | Mark::Note => {
-                    if mark == Mark::Clip {
-                        self.told = self.images.len().saturating_sub(cut(text, range).contains(NEWEST_KEPT).into());
+        for (index, turn) in request.turns().enumerate() {
+            match turn.role() {
+                Role::Assistant => history.read_answer(index, turn, scope)?,
+                role => {
+                    for (place, part) in turn.parts().enumerate() {
+                        match part {
+                            Part::Text(text) => history.read_text((index, place), role, text, cleaning)?,
+                            Part::Image(url) => {
+                                history.read_image(index, role, request.body().slice_ref(url.quoted()))?
+                            }
+                            Part::Other => {}
+                        }
                     }
-                    // The blank line after a note is ours too.
-                    at += usize::from(cut(text, at..text.len()).starts_with('\n'));
-                    continue;
                 }
-            };
-            pieces.extend([Piece::Text(std::mem::take(&mut between)), piece]);
-            self.pictures.push((index, source));
+            }
         }
-        pieces.push(Piece::Text(between + cut(text, at..text.len())));
-        pieces
+        Ok(history)
     }
 
-    pub fn drawn(&self) -> impl DoubleEndedIterator<Item = (usize, Id)> {
-        self.pictures
-            .iter()
-            .filter_map(|(index, source)| if let Source::Drawn(id) = source { Some((*index, *id)) } else { None })
+    /// The links to pictures of ours, each with its turn and its alt text.
+    pub fn drawn(&self) -> impl DoubleEndedIterator<Item = (usize, Id, &str)> {
+        self.sources.iter().filter_map(|(turn, source)| match source {
+            Source::Drawn { id, alt } => Some((*turn, *id, alt.as_str())),
+            Source::Attached(_) | Source::Other => None,
+        })
     }
+
+    fn count(&mut self, marks: usize) -> Result<(), TooManyMarks> {
+        self.marks += marks;
+        if self.marks > MAX_MARKS { Err(TooManyMarks) } else { Ok(()) }
+    }
+
+    fn read_image(&mut self, turn: usize, role: Role, url: Bytes) -> Result<(), TooManyMarks> {
+        self.images.push(Image { turn, role });
+        if role == Role::User {
+            self.sources.push((turn, Source::Attached(url)));
+        }
+        self.count(1)
+    }
+
+    /// Takes in what a mark says of the conversation.
+    fn note(&mut self, turn: usize, text: &str, range: &Range<usize>, mark: &Mark) {
+        match mark {
+            Mark::Picture { id, alt, .. } => {
+                let alt = wording::shorten(cut(text, alt.clone()), 200);
+                self.sources.push((turn, Source::Drawn { id: *id, alt }));
+            }
+            Mark::ImageData { .. } => self.sources.push((turn, Source::Other)),
+            Mark::Clip => {
+                let spared = usize::from(cut(text, range.clone()).contains(NEWEST_KEPT));
+                self.told = self.images.len().saturating_sub(spared);
+            }
+            Mark::Address(_) | Mark::Warning | Mark::Progress => {}
+        }
+    }
+
+    fn read_answer(&mut self, index: usize, turn: Turn, scope: Scope) -> Result<(), TooManyMarks> {
+        let with_progress = turn.thoughts().filter(|(_, thought)| markup::may_be_ours(thought.escaped()));
+        let thoughts: Vec<_> =
+            with_progress.filter_map(|(field, thought)| Some((field, without_progress(&thought.decode())?))).collect();
+        let content = self.read_content(index, turn, scope)?;
+        if content.is_some() || !thoughts.is_empty() {
+            self.answers.insert(index, PastAnswer { content, thoughts });
+            self.count(1)?;
+        }
+        Ok(())
+    }
+
+    fn read_content(&mut self, index: usize, turn: Turn, scope: Scope) -> Result<Option<Content>, TooManyMarks> {
+        let has_images = turn.has_pictures_apart() || turn.parts().any(|part| matches!(part, Part::Image(_)));
+        if !has_images && !turn.texts().any(|text| markup::may_have_marks(text.escaped())) {
+            return Ok(None);
+        }
+        let text = whole_text(turn);
+        let mut marks = markup::scan(&text, scope);
+        self.count(marks.len())?;
+        marks.retain(|(_, mark)| scope == Scope::Everything || !matches!(mark, Mark::Address(_)));
+        if !has_images && marks.is_empty() {
+            return Ok(None);
+        }
+        for (range, mark) in &marks {
+            self.note(index, &text, range, mark);
+        }
+        let has_other_images = has_images && !marks.iter().any(|(_, mark)| matches!(mark, Mark::Picture { .. }));
+        if has_other_images {
+            self.sources.push((index, Source::Other));
+        }
+        Ok(Some(Content { text, marks, has_other_images }))
+    }
+
+    /// `at` is the index of the turn, and that of the part in it.
+    fn read_text(
+        &mut self,
+        at: (usize, usize),
+        role: Role,
+        text: Text,
+        cleaning: Cleaning,
+    ) -> Result<(), TooManyMarks> {
+        let may_have_marks = match cleaning {
+            Cleaning::Everything => markup::may_have_marks(text.escaped()),
+            Cleaning::Pictures | Cleaning::FoldedChat => markup::may_be_ours(text.escaped()),
+        };
+        let may_ask = role == Role::User && cleaning != Cleaning::Everything && words::may_ask_for_image(text);
+        if !may_have_marks && !may_ask {
+            return Ok(());
+        }
+        let (turn, part) = at;
+        let old = text.decode();
+        let mut new = None;
+        if may_have_marks {
+            new = self.clean(turn, role, &old, cleaning)?;
+        }
+        if may_ask {
+            new = words::reword_image_command(new.as_deref().unwrap_or(&old)).or(new);
+        }
+        if let Some(new) = new {
+            self.reworded.entry(turn).or_default().push((part, new));
+            self.count(1)?;
+        }
+        Ok(())
+    }
+
+    /// The text without what is ours, if it has any.
+    fn clean(
+        &mut self,
+        turn: usize,
+        role: Role,
+        text: &str,
+        cleaning: Cleaning,
+    ) -> Result<Option<String>, TooManyMarks> {
+        let scope = if cleaning == Cleaning::Everything { Scope::Everything } else { Scope::Prose };
+        let marks = markup::scan(text, scope);
+        self.count(marks.len())?;
+        let is_folded = cleaning == Cleaning::FoldedChat && speaker::names_in(text).next().is_some();
+        let mut cleaned = String::new();
+        let mut at = 0;
+        for (range, mark) in &marks {
+            let stand_in = match mark {
+                Mark::Picture { alt, showing, .. } if *showing == Showing::Shown || scope == Scope::Everything => {
+                    wording::model::picture_was_here(cut(text, alt.clone()))
+                }
+                Mark::ImageData { alt } if scope == Scope::Everything => {
+                    wording::model::image_was_here(cut(text, alt.clone()))
+                }
+                Mark::Address(_) if scope == Scope::Everything => String::new(),
+                Mark::Clip | Mark::Warning | Mark::Progress if is_folded || scope == Scope::Everything => String::new(),
+                _ => continue,
+            };
+            if role == Role::User {
+                self.note(turn, text, range, mark);
+            }
+            cleaned.extend([cut(text, at..range.start), &stand_in]);
+            at = end_of_mark(text, range, mark);
+        }
+        Ok(if at > 0 { Some(cleaned + cut(text, at..text.len())) } else { None })
+    }
+}
+
+/// The blank line after a note is ours too.
+pub(super) fn end_of_mark(text: &str, range: &Range<usize>, mark: &Mark) -> usize {
+    let has_blank_line =
+        matches!(mark, Mark::Clip | Mark::Warning) && cut(text, range.end..text.len()).starts_with('\n');
+    range.end + usize::from(has_blank_line)
+}
+
+/// All texts of a turn as one.
+pub(super) fn whole_text(turn: Turn) -> String {
+    let mut texts = turn.texts().map(Text::decode);
+    let first = texts.next().unwrap_or_default().into_owned();
+    texts.fold(first, |whole, text| whole + "\n\n" + &text)
 }
 
 fn without_progress(reasoning: &str) -> Option<String> {
     let kept: String = reasoning.split_inclusive('\n').filter(|line| !line.starts_with(PROGRESS)).collect();
-    (kept.len() < reasoning.len()).then(|| kept.trim_end().to_owned())
-}
-
-/// The new text, escaped as the old is, of a message that is not the assistant's. Some frontends fold the whole
-/// conversation into one such message, and a model that is shown our links there imitates them. A bare link that
-/// somebody pasted is theirs, and stays.
-pub fn reword(role: &str, escaped: &str) -> Option<String> {
-    if let Some(text) = command::image_text(escaped).filter(|_| role == "user") {
-        return Some(json::escape(&say::draw_this(&text)));
-    }
-    if !markup::may_be_ours(escaped) {
-        return None;
-    }
-    let text = json::unescape(escaped);
-    let (mut out, mut at) = (String::new(), 0);
-    for (range, mark) in markup::scan(&text) {
-        // Our notes stay: a user who quotes one is asking about it.
-        if let Mark::Ours { alt, shown: true, .. } = mark {
-            out.extend([cut(&text, at..range.start), &say::picture_was_here(alt)]);
-            at = range.end;
-        }
-    }
-    (at > 0).then(|| json::escape(&(out + cut(&text, at..text.len()))))
+    if kept.len() < reasoning.len() { Some(kept) } else { None }
 }

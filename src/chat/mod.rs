@@ -1,45 +1,85 @@
 //! A chat request, from the client's body to the last byte of its answer. Streamed or not, it is this one loop.
+//!
+//! The loop has three parts to work with: the [`Model`], our [`Tools`], and the [`Output`] to the client. They, `prepare`,
+//! `reading` and `delivery` do all the I/O; the other modules only decide.
 
 pub mod answer;
-mod background;
-mod calls;
 pub mod command;
-pub mod compose;
+pub mod conversation;
 mod delivery;
 mod ending;
+pub mod gate;
 pub mod history;
-pub mod ladder;
+pub mod intent;
 pub mod markup;
-mod outlet;
+mod model;
+mod output;
+mod prepare;
+mod progress;
+mod reading;
+pub mod recovery;
 pub mod relay;
-mod replay;
-mod round;
+pub mod replay;
+pub mod side_requests;
+mod sources;
+mod speaker;
+mod tools;
+pub mod words;
+mod written;
 
 use std::sync::Arc;
 
-use answer::{Answer, Touch};
+use answer::Answer;
 use bytes::Bytes;
-use command::Command;
-use compose::Conversation;
+use conversation::{Conversation, Unreadable};
+use ending::Stop;
+use gate::Author;
 use hyper::{
     Method, StatusCode, Uri,
-    header::{ACCEPT_ENCODING, HeaderMap, HeaderValue},
+    header::{ACCEPT_ENCODING, HeaderMap, HeaderValue, USER_AGENT},
 };
-use ladder::{Images, Plan};
-use outlet::{Ending, Outlet};
-use round::Stop;
-use serde_json::json;
+use intent::Intent;
+use model::Model;
+use output::{HEADERS_WAIT, Output};
+use reading::Heard;
+use recovery::Plan;
+use side_requests::SideRequests;
+use tokio_util::sync::CancellationToken;
+use tools::{Tools, Worth};
+use words::Sender;
 
 use crate::{
-    config::Delivery,
-    draw::{Arguments, Studio},
-    net::{Failure, Response},
-    openai::{json, message, request::ChatRequest},
-    upstream::{Payload, forward, refusal::ImageFault},
-    wording::{tool::DRAW_NAME, user as say},
+    api::{Finish, Framing},
+    config::{Config, Delivery},
+    draw::{Arguments, Catalog, Studio},
+    gpu::{self, Gpu},
+    metrics::Metrics,
+    net::{
+        self, Failure, Response,
+        outlet::{Exit, Outlet},
+    },
+    pictures::{Caller, Store},
+    tasks,
+    upstream::{Payload, Upstream, forward},
+    wire::json,
+    wording::user as to_user,
 };
 
 pub const MAX_BODY: usize = 128 << 20;
+
+/// What all chats share.
+pub struct Services {
+    pub config: Arc<Config>,
+    pub upstream: Arc<Upstream>,
+    pub gpu: Arc<Gpu>,
+    pub catalog: Arc<Catalog>,
+    pub studio: Arc<Studio>,
+    pub store: Store,
+    pub metrics: Arc<Metrics>,
+    pub side_requests: SideRequests,
+    /// Cancelled when the process can wait no longer, and answers must hand over what they have.
+    pub closing: CancellationToken,
+}
 
 /// What the request's head said.
 pub struct Client {
@@ -49,224 +89,181 @@ pub struct Client {
     pub host: HeaderValue,
     /// Set by the base URL.
     pub delivery: Option<Delivery>,
-    pub caller: crate::pictures::Caller,
+    pub caller: Caller,
 }
 
-struct Chat<'a> {
-    studio: &'a Arc<Studio>,
-    client: Client,
-    outlet: Outlet,
-    conversation: Conversation<'a>,
-    /// The tools that we offer.
-    names: &'a [&'a str],
-    background: bool,
-    /// The round in hand is that of an `/image`.
-    must_draw: bool,
-    plan: Plan,
-    may_replay: bool,
-    images_told: Images,
-    answer: Answer,
-    whole_headers: HeaderMap,
-    drawn: calls::Drawn,
-}
-
-pub async fn respond(studio: Arc<Studio>, client: Client, body: Bytes) -> Response {
-    studio.metrics.chats.inc();
-    studio.catalog.note_demand();
-    let outlet = Outlet::default();
-    outlet.clone().respond(Box::pin(run(studio, client, body, outlet))).await
-}
-
-async fn run(studio: Arc<Studio>, mut client: Client, body: Bytes, outlet: Outlet) -> Ending {
-    let request = match ChatRequest::parse(&body) {
-        Ok(request) => request,
-        Err(why) => {
-            return Ending::Whole(
-                Box::pin(not_a_chat(&studio, client, body.clone(), why)).await.unwrap_or_else(Failure::into_response),
-            );
-        }
+pub async fn respond(services: Arc<Services>, mut client: Client, body: Bytes) -> Result<Response, Failure> {
+    services.metrics.chats.inc();
+    let mut conversation = match read(&services, &client, body.clone()).await {
+        Ok(conversation) => conversation,
+        Err(why) => return Box::pin(pass_on(&services, &client, body, why)).await,
     };
     client.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-    let background = background::is_background(&request);
-    let is_plain = !background && !request.is_structured();
-    let command = Command::of(&request).filter(|_| is_plain);
-    let offers = is_plain
-        && request.has_room_for_tools()
-        && !request.has_tool(DRAW_NAME)
-        && !studio.config.draw.skip_models.matches(&request.model)
-        && !studio.upstream.abilities(&request.model).no_tools;
-    let (names, tools): (Vec<&str>, _) = {
-        let shelf = studio.catalog.shelf();
-        let offered = shelf.tools.iter().filter(|tool| offers && !request.has_tool(tool.name));
-        offered.map(|tool| (tool.name, tool.schema.clone())).unzip()
-    };
-    let plan = Plan {
-        tools: !names.is_empty(),
-        forced: false,
-        replay: false,
-        shown: false,
-        images: Images::All,
-        fault: ImageFault::Blind,
-    };
-    let mut chat = Chat {
-        studio: &studio,
-        client,
-        outlet,
-        answer: Answer::new(request.streamed, studio.config.draw.progress, &request.model),
-        conversation: Conversation { tools, ..Conversation::new(request) },
-        names: &names,
-        background,
-        must_draw: false,
-        plan,
-        may_replay: true,
-        images_told: Images::All,
-        whole_headers: HeaderMap::new(),
-        drawn: calls::Drawn::default(),
-    };
-    let outcome = chat.answer(command).await;
-    chat.end(outcome).await
+    let plan = prepare::prepare(&services, &client, &mut conversation).await?;
+    let outlet = Outlet::default();
+    Ok(outlet.clone().respond(Box::pin(answer(services, client, conversation.into(), plan, outlet))).await)
 }
 
-/// A body that we cannot read is the upstream's to judge.
-async fn not_a_chat(studio: &Studio, client: Client, body: Bytes, why: json::Error) -> Result<Response, Failure> {
-    if why == json::Error::TooManyValues {
-        let message = format!("the request has more than {} messages, parts and fields", json::MAX_VALUES);
-        return Err(Failure::client(StatusCode::PAYLOAD_TOO_LARGE, message));
+async fn read(services: &Arc<Services>, client: &Client, body: Bytes) -> Result<Box<Conversation>, Unreadable> {
+    let services = services.clone();
+    let sender = Sender::of(net::header(&client.headers, USER_AGENT));
+    services.catalog.note_demand();
+    tasks::by_size(body.len(), move || {
+        let mut conversation = Box::new(Conversation::read(body, &services.side_requests, sender)?);
+        conversation.offer(&services.catalog.snapshot().tools);
+        Ok(conversation)
+    })
+    .await
+}
+
+/// A body that is no chat is the upstream's to judge.
+async fn pass_on(services: &Services, client: &Client, body: Bytes, why: Unreadable) -> Result<Response, Failure> {
+    let excess = match why {
+        Unreadable::NotAChat => None,
+        Unreadable::TooManyValues => {
+            Some(format!("{} messages, parts and fields, or more than one for every 6 bytes", json::MAX_VALUES))
+        }
+        Unreadable::TooManyMarks => Some(format!("{} images, and lines of drawthru's", markup::MAX_MARKS)),
+    };
+    if let Some(excess) = excess {
+        return Err(Failure::client(StatusCode::PAYLOAD_TOO_LARGE, format!("the request has more than {excess}")));
     }
-    let share = studio.gpu.for_upstream("").await?;
-    Ok(forward::relay(
-        studio.upstream.send(Method::POST, &client.target, &client.headers, Payload::Whole(vec![body])).await?,
-        crate::gpu::progress_of(share),
-    ))
+    let lease = services.gpu.for_upstream("").await?;
+    let response =
+        services.upstream.send(Method::POST, &client.target, &client.headers, Payload::Whole(vec![body])).await?;
+    Ok(forward::relay(response, gpu::progress_of(lease)))
+}
+
+async fn answer(
+    services: Arc<Services>,
+    client: Client,
+    conversation: Arc<Conversation>,
+    plan: Plan,
+    outlet: Outlet,
+) -> Exit {
+    let request = &conversation.request;
+    let mut answer = Answer::new(request.framing, &request.model, conversation.lead_in.clone());
+    if !services.config.draw.progress {
+        answer.hide_progress();
+    }
+    let mut chat = Chat {
+        services: &services,
+        client: &client,
+        conversation: &conversation,
+        model: Model::new(&services, &client, &conversation, plan),
+        tools: Tools::new(&services, &client, &conversation),
+        output: Output::new(answer, outlet),
+    };
+    let outcome = match chat.run().await {
+        Ok(Outcome::Untouched(response)) => return Exit::Respond(response),
+        Ok(Outcome::Finished(finish)) => Ok(finish),
+        Err(stop) => Err(stop),
+    };
+    Box::pin(chat.output.end(outcome)).await
+}
+
+enum Outcome {
+    /// The reason counts only if the ending is ours to write.
+    Finished(Finish),
+    Untouched(Response),
+}
+
+struct Chat<'c> {
+    services: &'c Services,
+    client: &'c Client,
+    conversation: &'c Conversation,
+    model: Model<'c>,
+    tools: Tools<'c>,
+    output: Output,
 }
 
 impl Chat<'_> {
-    /// Returns the finish reason, which counts only if the ending is ours to write.
-    async fn answer(&mut self, command: Option<Command>) -> Result<String, Stop> {
-        let mut typed = None;
-        match command {
-            Some(Command::Draw(arguments)) => return Box::pin(self.without_model(arguments)).await,
-            Some(Command::Image(text)) => {
-                let arguments = Arguments::from_iter([("prompt".into(), text.into())]);
-                if !self.names.contains(&DRAW_NAME) {
-                    return Box::pin(self.without_model(Ok(arguments))).await;
+    async fn run(&mut self) -> Result<Outcome, Stop> {
+        let typed = match &self.conversation.intent {
+            Intent::Chat | Intent::SideRequest | Intent::Structured => return self.rounds(None).await,
+            Intent::Draw(arguments) => Ok(arguments.clone()),
+            Intent::Mistyped(why) => Err(why.as_str()),
+            Intent::Image(text) => {
+                let arguments = Arguments::from_iter([("prompt".into(), text.as_str().into())]);
+                if self.conversation.toolbox.find(crate::wording::tool::DRAW_NAME).is_some() {
+                    self.output.answer.take_over();
+                    self.output.keep_alive(HEADERS_WAIT);
+                    return self.rounds(Some(arguments)).await;
                 }
-                (typed, self.must_draw, self.plan.forced) = (Some(arguments), true, true);
-                self.take_over();
+                Ok(arguments)
             }
-            None => {}
-        }
-        if !(self.conversation.history.pictures.is_empty() && self.conversation.history.images.is_empty()) {
-            Box::pin(self.prepare_pictures()).await?;
-        }
+        };
+        Box::pin(self.without_model(typed)).await
+    }
+
+    /// Has the model speak, and runs its calls, until it has no more. `fallback` is drawn if the first round has none.
+    async fn rounds(&mut self, mut fallback: Option<Arguments>) -> Result<Outcome, Stop> {
+        let settings = &self.services.config.draw;
         // Each picture may take a round, and one more may go to a failure and one to the reply.
-        for _ in 0..self.studio.config.draw.max_pictures.get().saturating_add(2) {
-            let round = self.round().await?;
-            (self.must_draw, self.plan.forced) = (false, false);
-            if let Some(arguments) = typed.take().filter(|_| round.ours.is_empty()) {
-                self.progress(say::AS_TYPED);
+        for _ in 0..settings.max_pictures.get().saturating_add(2) {
+            let round = match self.next_round().await? {
+                Heard::Round(round) => round,
+                Heard::Untouched(response) => return Ok(Outcome::Untouched(response)),
+            };
+            if let Some(arguments) = fallback.take()
+                && round.ours.is_empty()
+            {
+                self.output.progress(to_user::AS_TYPED);
                 return Box::pin(self.without_model(Ok(arguments))).await;
             }
-            let finish = round.finish.clone().unwrap_or_default();
+            let finish = round.finish.clone().unwrap_or(Finish::Stop);
+            if !round.links.is_empty() {
+                Box::pin(self.tools.check_links(&round.links, &mut self.output)).await;
+            }
             if round.ours.is_empty() {
-                let is_silent = round.text.is_empty() && round.reasoning.is_empty() && round.theirs.is_empty();
-                if finish == "length" && is_silent && self.answer.touch == Touch::Ours && self.drawn.pictures.is_empty()
-                {
-                    self.say(&say::warning(say::OUT_OF_TOKENS));
+                let is_ours = self.output.answer.author() == Author::Us;
+                if finish == Finish::OutOfTokens && round.is_silent() && is_ours && !self.output.has_picture {
+                    self.output.warn(to_user::OUT_OF_TOKENS);
                 }
-                return Ok(finish);
+                return Ok(Outcome::Finished(finish));
             }
-            self.take_over();
-            let (hands_over, before) = (!round.theirs.is_empty(), self.drawn.pictures.len());
-            let is_new = Box::pin(self.run_calls(round)).await;
-            if finish == "length" || hands_over {
-                return Ok(if finish == "length" { finish } else { "tool_calls".into() });
+            self.output.take_over();
+            let has_client_calls = !round.theirs.is_empty();
+            let (exchange, worth) = Box::pin(self.tools.run(*round, &mut self.output)).await;
+            if finish == Finish::OutOfTokens {
+                return Ok(Outcome::Finished(finish));
             }
-            if !is_new || (!self.studio.config.draw.reply_after && self.drawn.pictures.len() > before) {
-                return Ok("stop".into());
+            if has_client_calls {
+                return Ok(Outcome::Finished(Finish::Calls));
             }
+            if worth == Worth::OnlyRepeats || (worth == Worth::Picture && !settings.reply_after) {
+                return Ok(Outcome::Finished(Finish::Stop));
+            }
+            self.model.add_exchange(exchange);
             // The picture is on its way before the model is loaded again.
-            self.outlet.drained().await;
+            self.output.outlet.drained().await;
         }
-        self.say(&say::warning(say::TOO_MANY_ROUNDS));
-        Ok("stop".into())
+        self.output.warn(to_user::TOO_MANY_ROUNDS);
+        Ok(Outcome::Finished(Finish::Stop))
     }
 
-    async fn without_model(&mut self, arguments: Result<Arguments, String>) -> Result<String, Stop> {
-        self.studio.vouch_for(&self.client.headers).await?;
-        self.take_over();
-        if self.answer.streamed {
-            self.outlet.open_as_ours();
+    /// A picture does not wait for the model beyond the end of the process.
+    async fn next_round(&mut self) -> Result<Heard, Stop> {
+        if !self.output.has_picture {
+            return self.model.round(&mut self.output).await;
         }
-        match arguments {
-            Ok(arguments) => self.draw_as_typed(arguments).await,
-            Err(why) => self.say(&say::not_drawn(&say::usage(&why))),
-        }
-        if !self.answer.streamed || self.conversation.request.wants_usage() {
-            self.answer.usage_apart = true;
-            self.answer.add_usage(json!({"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}));
-        }
-        Ok("stop".into())
+        let heard = Box::pin(self.services.closing.run_until_cancelled(self.model.round(&mut self.output))).await;
+        heard.unwrap_or_else(|| Err(gpu::Error::Stopping.into()))
     }
 
-    /// Reads the records of our pictures, and settles which images this model is sent.
-    async fn prepare_pictures(&mut self) -> Result<(), Stop> {
-        let Conversation { request, history, records, shown, .. } = &mut self.conversation;
-        if history.drawn().next().is_some() {
-            *records = self.studio.store.records(history.drawn().map(|(_, id)| id).collect()).await;
-            for piece in history.turns.values().flat_map(|turn| turn.pieces.iter().flatten()) {
-                if let history::Piece::Ours { id, alt } = piece
-                    && let Some(record) = records.remove(id)
-                {
-                    records.insert(*id, record.seen_by(&self.client.caller, *id, alt));
-                }
-            }
+    async fn without_model(&mut self, typed: Result<Arguments, &str>) -> Result<Outcome, Stop> {
+        self.services.studio.vouch_for(&self.client.headers).await?;
+        if self.output.answer.framing() == Framing::Stream {
+            self.output.outlet.open();
         }
-        let latest = history
-            .drawn()
-            .next_back()
-            .filter(|(_, id)| records.contains_key(id) && !self.background && !request.is_structured());
-        let next_user_turn =
-            |index| (index..request.messages().len()).find(|&turn| message::role(&request.messages()[turn]) == "user");
-        let to_show = latest.and_then(|(index, id)| Some((next_user_turn(index)?, id)));
-        if to_show.is_none() && history.images.is_empty() {
-            return Ok(());
+        self.output.take_over();
+        match typed {
+            Ok(arguments) => self.tools.draw_as_typed(arguments, &mut self.output).await,
+            Err(why) => self.output.say(&to_user::not_drawn(&to_user::usage(why))),
         }
-        let abilities = self.studio.upstream.abilities_for_images(&request.model, &self.client.headers).await;
-        if request.is_structured() {
-            return match abilities.swallows_images {
-                true => Err(Failure::client(StatusCode::BAD_REQUEST, say::BLIND_AND_STRUCTURED).into()),
-                false => Ok(()),
-            };
+        if self.conversation.request.wants_usage() {
+            self.output.answer.ensure_usage();
         }
-        if abilities.blind {
-            self.plan.images = Images::None;
-        } else if let Some((turn, id)) = to_show {
-            *shown = self.studio.store.preview(id).await.map(|url| (turn, url));
-            self.plan.shown = shown.is_some();
-        }
-        Ok(())
-    }
-
-    /// From here on the ending is ours to write, and the silences ours to fill.
-    fn take_over(&mut self) {
-        self.answer.raise(Touch::Ours);
-        self.outlet.keep_alive(self.answer.streamed);
-    }
-
-    fn flush(&mut self) {
-        if self.answer.streamed {
-            self.outlet.put(self.answer.take());
-        }
-    }
-
-    fn say(&mut self, markdown: &str) {
-        self.answer.block(markdown);
-        self.flush();
-    }
-
-    fn progress(&mut self, line: &str) {
-        self.answer.progress(line);
-        self.flush();
+        Ok(Outcome::Finished(Finish::Stop))
     }
 }

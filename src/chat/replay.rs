@@ -3,20 +3,20 @@
 
 use std::collections::{HashMap, HashSet};
 
-use serde_json::{Value, json};
-
-use super::history::{Piece, Turn};
+use super::{
+    history::{Content, PastAnswer, end_of_mark},
+    markup::{Mark, cut},
+    recovery::Past,
+    speaker,
+};
 use crate::{
-    openai::{
-        calls::ToolCall,
-        json::{self, Json},
-        message,
-    },
+    api::{AnswerEdit, Message, ToolCall, completions::Turn},
     pictures::{Call, Id, Origin, Record},
-    wording::model as say,
+    wording::model as to_model,
 };
 
-/// An assistant message with calls to our tools, and their results.
+/// A round in which the model called our tools: what it said, its calls, and their results.
+#[derive(Clone)]
 pub struct Exchange {
     pub text: String,
     pub calls: Vec<Call>,
@@ -24,119 +24,149 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    /// The messages, joined by commas. They are the same bytes in the next round and in every later turn.
-    pub fn as_calls(&self, model: &str) -> String {
-        let own = self.origin.model == model;
-        let calls = self.calls.iter().map(|call| {
-            let Call { id, name, arguments, extra_content, .. } = call.clone();
-            ToolCall { id, name, arguments, extra_content: extra_content.filter(|_| own) }.to_json()
-        });
-        let mut asked =
-            json!({"role": "assistant", "content": self.text.trim(), "tool_calls": calls.collect::<Value>()});
-        for (field, value) in self.origin.reasoning.iter().filter(|_| own) {
-            asked[field] = value.clone();
+    /// `text` stands for the exchange's own.
+    pub(super) fn messages(&self, text: &str, past: Past, model: &str) -> Vec<Message<'_>> {
+        if past == Past::Calls {
+            return as_calls(text, self.calls.iter().collect(), &self.origin, model);
         }
-        let results =
-            self.calls.iter().map(|call| json!({"role": "tool", "tool_call_id": call.id, "content": call.result}));
-        [asked].into_iter().chain(results).map(|message| message.to_string()).collect::<Vec<_>>().join(",")
-    }
-
-    pub fn as_text(&self) -> String {
-        let text = Some(self.text.trim()).filter(|text| !text.is_empty()).unwrap_or(say::CALLING);
+        let text = if text.trim().is_empty() { to_model::CALLING } else { text.trim() };
         let results: Vec<&str> = self.calls.iter().map(|call| call.result.as_str()).collect();
-        format!(
-            "{},{}",
-            json!({"role": "assistant", "content": text}),
-            json!({"role": "user", "content": say::results_as_text(&results)})
-        )
+        vec![Message::Assistant(text.into()), Message::User(to_model::results_as_text(&results))]
     }
 }
 
-pub(super) struct Replayer<'r> {
-    pub records: &'r HashMap<Id, Record>,
-    pub model: &'r str,
-    pub as_calls: bool,
+/// These messages are the same bytes in the next round and in every later turn, so that the prompt cache holds.
+fn as_calls<'a>(text: &str, calls: Vec<&'a Call>, origin: &'a Origin, model: &str) -> Vec<Message<'a>> {
+    let is_own = origin.model == model;
+    let as_written = |call: &&Call| ToolCall {
+        id: call.id.clone(),
+        name: call.name.clone(),
+        arguments: call.arguments.clone(),
+        signature: if is_own { call.signature.clone() } else { None },
+    };
+    let asked = Message::Calls {
+        text: text.trim().into(),
+        calls: calls.iter().map(as_written).collect(),
+        reasoning: if is_own { Some(&origin.reasoning) } else { None },
+    };
+    let results = calls.into_iter().map(|call| Message::Result { call_id: &call.id, text: &call.result });
+    [asked].into_iter().chain(results).collect()
+}
+
+/// A round of an earlier answer, put together from its pictures' records.
+struct PastRound<'a> {
+    text: String,
+    calls: Vec<&'a Call>,
+    origin: &'a Origin,
+}
+
+/// Whether an assistant turn is over.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Position {
+    Earlier,
+    /// It is the last turn, which the model is to continue.
+    Trailing,
+}
+
+/// Rewrites the assistant turns of one request.
+pub(super) struct Replayer<'a> {
+    records: &'a HashMap<Id, Record>,
+    model: &'a str,
+    past: Past,
     /// Servers refuse a call id that comes twice.
-    pub replayed: HashSet<&'r str>,
+    replayed: HashSet<&'a str>,
 }
 
-impl Replayer<'_> {
-    /// The messages, joined by commas, that stand for one of the client's assistant messages.
-    pub(super) fn rewrite(&mut self, original: &Json, turn: &Turn) -> String {
-        let mut reasoning = turn.reasoning.clone();
-        let mut messages = Vec::new();
-        let mut content = None;
-        if let Some(pieces) = &turn.pieces {
-            let (exchanges, rest) = self.regroup(pieces);
-            for exchange in &exchanges {
-                messages.push(exchange.as_calls(self.model));
-                // The client has run the rounds' reasoning together, and this part has just gone back to its round. A
-                // message with calls of the client's keeps it too, since DeepSeek demands it there.
-                for (field, text) in reasoning.iter_mut().filter(|_| original.items("tool_calls").is_empty()) {
-                    let sent = exchange.origin.reasoning.get(*field).and_then(Value::as_str).unwrap_or_default();
-                    *text = text.trim_start().strip_prefix(sent.trim()).unwrap_or(text).to_owned();
-                }
-            }
-            let rest = match rest.trim() {
-                "" if !original.items("tool_calls").is_empty() => "",
-                "" if exchanges.is_empty() => say::NO_ANSWER,
-                "" => say::AFTER_PICTURE,
-                rest => rest,
-            };
-            let others = message::parts(original)
-                .iter()
-                .filter(|part| message::part_text(part).is_none() && !message::is_image(part));
-            let others: Vec<String> = others.map(|part| part.raw.to_owned()).collect();
-            content = Some(if others.is_empty() {
-                json::quote(rest)
-            } else {
-                json::array(&[others.join(","), message::text_part(&json::escape(rest))])
-            });
-        }
-        let reasoning: Vec<_> = reasoning
-            .iter()
-            .map(|(field, text)| (*field, (!text.trim().is_empty()).then(|| json::quote(text.trim()))))
-            .collect();
-        let mut changes: Vec<_> = reasoning.iter().map(|(field, text)| (*field, text.as_deref())).collect();
-        changes.extend(content.iter().flat_map(|content| [("content", Some(content.as_str())), ("images", None)]));
-        messages.push(original.with(&changes));
-        messages.join(",")
+impl<'a> Replayer<'a> {
+    pub(super) fn new(records: &'a HashMap<Id, Record>, model: &'a str, past: Past) -> Self {
+        Self { records, model, past, replayed: HashSet::new() }
     }
 
-    /// The exchanges in an answer, and the text after the last.
-    fn regroup(&mut self, pieces: &[Piece]) -> (Vec<Exchange>, String) {
-        let (mut exchanges, mut text) = (Vec::<Exchange>::new(), String::new());
-        for piece in pieces {
-            let record = match piece {
-                Piece::Ours { id, .. } => self.records.get(id),
-                _ => None,
-            };
-            match (piece, record) {
-                (Piece::Text(more), _) => text += more,
-                (_, Some(record)) if self.as_calls && self.replayed.insert(&record.call.id) => {
-                    let text = std::mem::take(&mut text);
-                    match exchanges
-                        .last_mut()
-                        .filter(|last| last.origin.round == record.origin.round && text.trim().is_empty())
+    pub(super) fn edit(&mut self, turn: Turn, answer: &PastAnswer, position: Position) -> AnswerEdit<'a> {
+        let mut edit = AnswerEdit { thoughts: answer.thoughts.clone(), ..AnswerEdit::default() };
+        if let Some(content) = &answer.content {
+            let (rounds, mut rest) = self.regroup(content);
+            for round in rounds {
+                // The client has run the rounds' reasoning together, and this part is going back to its round. A turn
+                // with calls of the client's keeps it too, since DeepSeek demands it there.
+                for (field, thought) in edit.thoughts.iter_mut().filter(|_| !turn.has_calls()) {
+                    if let Some(later) =
+                        thought.trim_start().strip_prefix(round.origin.reasoning.text_in(*field).trim())
                     {
-                        Some(together) => together.calls.push(record.call.clone()),
-                        None => exchanges.push(Exchange {
-                            text,
-                            calls: vec![record.call.clone()],
-                            origin: record.origin.clone(),
-                        }),
+                        *thought = later.to_owned();
                     }
                 }
-                // Another picture of the same batch.
-                (_, Some(record))
-                    if exchanges
-                        .last()
-                        .and_then(|last| last.calls.last())
-                        .is_some_and(|call| call.id == record.call.id) => {}
-                (_, Some(record)) => text += &say::picture_was_here(record.prompt()),
-                (Piece::Ours { alt, .. } | Piece::Image { alt }, None) => text += &say::image_was_here(alt),
+                edit.before.extend(as_calls(&round.text, round.calls, round.origin, self.model));
+            }
+            rest.drain(..rest.len() - rest.trim_start().len());
+            if position == Position::Earlier {
+                rest.truncate(rest.trim_end().len());
+            }
+            let is_silent = rest.is_empty() && position == Position::Earlier && !turn.has_calls();
+            if is_silent {
+                rest = if edit.before.is_empty() { to_model::NO_ANSWER } else { to_model::AFTER_PICTURE }.into();
+            }
+            if !rest.is_empty() {
+                rest.insert_str(0, name_before_first_mark(content));
+            }
+            edit.text = Some(rest);
+        }
+        for (_, thought) in &mut edit.thoughts {
+            *thought = thought.trim().to_owned();
+        }
+        edit
+    }
+
+    /// The rounds in an answer that drew, and the text after the last of them.
+    fn regroup(&mut self, content: &Content) -> (Vec<PastRound<'a>>, String) {
+        let source = &content.text;
+        let mut rounds: Vec<PastRound> = Vec::new();
+        let mut text = String::new();
+        let mut at = name_before_first_mark(content).len();
+        for (range, mark) in &content.marks {
+            text += cut(source, at..range.start);
+            at = end_of_mark(source, range, mark);
+            match mark {
+                Mark::Picture { id, alt, .. } => match self.records.get(id) {
+                    Some(record) => self.place(record, &mut rounds, &mut text),
+                    None => text += &to_model::image_was_here(cut(source, alt.clone())),
+                },
+                Mark::ImageData { alt } => text += &to_model::image_was_here(cut(source, alt.clone())),
+                Mark::Address(_) | Mark::Clip | Mark::Warning | Mark::Progress => {}
             }
         }
-        (exchanges, text)
+        text += cut(source, at..source.len());
+        if content.has_other_images {
+            text.extend(["\n\n", &to_model::image_was_here("")]);
+        }
+        (rounds, text)
+    }
+
+    /// Puts a picture's call in a round, which takes the `text` so far; or else a note in the text.
+    fn place(&mut self, record: &'a Record, rounds: &mut Vec<PastRound<'a>>, text: &mut String) {
+        let last = rounds.last_mut();
+        if last.as_ref().and_then(|last| last.calls.last()).is_some_and(|call| call.id == record.call.id) {
+            // Another picture of the same batch.
+            return;
+        }
+        if self.past == Past::Notes || !self.replayed.insert(&record.call.id) {
+            *text += &to_model::picture_was_here(record.prompt());
+            return;
+        }
+        let text = std::mem::take(text);
+        match last.filter(|last| last.origin.round == record.origin.round && text.trim().is_empty()) {
+            Some(together) => together.calls.push(&record.call),
+            None => rounds.push(PastRound { text, calls: vec![&record.call], origin: &record.origin }),
+        }
+    }
+}
+
+/// The `Name: ` that a frontend has put before an answer that begins with something of ours. It belongs to the words
+/// that follow.
+fn name_before_first_mark(content: &Content) -> &str {
+    let before = cut(&content.text, 0..content.marks.first().map_or(0, |(range, _)| range.start));
+    match speaker::split(before) {
+        Some((_, "")) => before,
+        _ => "",
     }
 }

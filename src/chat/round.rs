@@ -118,8 +118,8 @@ impl Chat<'_> {
         if self.answer.streamed && gpu.would_hold(model) {
             self.outlet.keep_alive(true);
             // Saying anything commits us to a 200, so at first the upstream's own status gets its chance.
-            let patience = if self.outlet.is_open() { Duration::from_millis(500) } else { HEADERS_WAIT };
-            match timeout(patience, &mut share).await {
+            let timeout = if self.outlet.is_open() { Duration::from_millis(500) } else { HEADERS_WAIT };
+            match timeout(timeout, &mut share).await {
                 Ok(share) => return Ok(share?),
                 Err(_) => {
                     self.answer.raise(Touch::Added);

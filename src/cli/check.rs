@@ -16,8 +16,8 @@ pub(super) async fn run(config: Config) -> anyhow::Result<ExitCode> {
         subject: "access".into(),
         text: why.to_string(),
     });
-    let studio = super::open(config).await?;
-    let mut findings = check::run(&studio, &HeaderMap::new()).await;
+    let app = super::open(config).await?;
+    let mut findings = check::run(&app, &HeaderMap::new()).await;
     findings.extend(exposure);
     let width = findings.iter().map(|finding| finding.subject.chars().count()).max().unwrap_or_default();
     for Finding { level, subject, text } in &findings {
@@ -33,6 +33,6 @@ pub(super) async fn run(config: Config) -> anyhow::Result<ExitCode> {
         println!("\n{faults} to mend.");
         return Ok(ExitCode::FAILURE);
     }
-    println!("\nReady. Start drawthru, and paste {}/v1 into your frontend.", super::local_url(studio.config.listen));
+    println!("\nReady. Start drawthru, and paste {}/v1 into your frontend.", super::local_url(app.config.listen));
     Ok(ExitCode::SUCCESS)
 }

@@ -15,7 +15,7 @@ use crate::{
     chat::command::{self, parse_draw},
     comfy,
     config::Config,
-    draw::{Order, Progress},
+    draw::{Order, Progress, Writer},
     files,
     pictures::{Format, Picture, preview},
     wording,
@@ -84,20 +84,22 @@ pub(super) async fn run(config: Config, args: Args) -> anyhow::Result<ExitCode> 
     };
     // On a shared GPU only the serving process knows whose answers are running, so it must do the drawing.
     let proxy = if config.gpu.share { Running::find(&config).await.ok() } else { None };
-    let (drawn, studio) = if let Some(proxy) = proxy {
+    let (drawn, app) = if let Some(proxy) = proxy {
         (tokio::select! { drawn = proxy.draw(&text) => drawn, cancelled = interrupted => cancelled }, None)
     } else {
-        let studio = super::open(config).await?;
-        studio.gpu.start();
+        let app = super::open(config).await?;
+        app.gpu.start();
         let steps = ProgressStyle::with_template("{spinner} Drawing {bar:30} {pos}/{len} {elapsed}")?;
         let drawing =
-            studio.draw(Order { arguments, typed: true, ..Order::default() }).finish(|progress| match progress {
-                Progress::Job(comfy::Progress::Step(step, of)) => {
-                    bar.set_style(steps.clone());
-                    bar.set_length(of);
-                    bar.set_position(step);
+            app.studio.draw(Order { arguments, writer: Writer::Person, ..Order::default() }).finish(|progress| {
+                match progress {
+                    Progress::Job(comfy::Progress::Step(step, of)) => {
+                        bar.set_style(steps.clone());
+                        bar.set_length(of);
+                        bar.set_position(step);
+                    }
+                    other => bar.set_message(other.to_string()),
                 }
-                other => bar.set_message(other.to_string()),
             });
         let drawn = async {
             let done = drawing.await?;
@@ -105,13 +107,13 @@ pub(super) async fn run(config: Config, args: Args) -> anyhow::Result<ExitCode> 
                 [done.settings()].into_iter().chain(done.lost.iter().map(|why| wording::user::output_lost(why)));
             Ok((lines.collect::<Vec<_>>().join("\n"), done.pictures.into_iter().map(|(_, picture)| picture).collect()))
         };
-        (tokio::select! { drawn = drawn => drawn, cancelled = interrupted => cancelled }, Some(studio))
+        (tokio::select! { drawn = drawn => drawn, cancelled = interrupted => cancelled }, Some(app))
     };
     bar.finish_and_clear();
     let written = drawn
         .and_then(|(settings, pictures)| write(&pictures, args.output.as_deref()).map(|()| eprintln!("{settings}")));
-    if let Some(studio) = studio {
-        studio.close().await;
+    if let Some(app) = app {
+        app.close().await;
     }
     written.map(|()| ExitCode::SUCCESS)
 }

@@ -94,11 +94,12 @@ fn show(proposal: &Proposal) {
         );
     }
     println!();
-    for (label, lines) in [(style("changed").green(), &proposal.changes), (style("unsure").yellow(), &proposal.doubts)]
+    for (label, lines) in
+        [(style("changed").green(), &proposal.changes), (style("unsure").yellow(), &proposal.warnings)]
     {
         lines.iter().for_each(|line| println!("  {label:7}  {}", shorten(line, 300)));
     }
-    if !(proposal.changes.is_empty() && proposal.doubts.is_empty()) {
+    if !(proposal.changes.is_empty() && proposal.warnings.is_empty()) {
         println!();
     }
 }

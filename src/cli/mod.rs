@@ -13,8 +13,8 @@ use clap::{Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
 use crate::{
+    app::App,
     config::{Config, Flags},
-    draw::Studio,
 };
 
 /// Lets any chat model draw: a proxy between your chat frontend, your model server and ComfyUI.
@@ -66,9 +66,9 @@ impl Cli {
     }
 }
 
-async fn open(config: Config) -> anyhow::Result<Arc<Studio>> {
-    let studio = Studio::open(config).await?;
-    crate::check::unknown_default(&studio).map_or(Ok(studio), |error| Err(error.into()))
+async fn open(config: Config) -> anyhow::Result<Arc<App>> {
+    let app = App::open(config).await?;
+    crate::check::unknown_default(&app).map_or(Ok(app), |error| Err(error.into()))
 }
 
 /// Ctrl-C or SIGTERM, from the moment that this is called.

@@ -7,7 +7,7 @@ use hyper::header::AUTHORIZATION;
 use serde_json::{Value, json};
 
 use crate::{
-    chat::markup::{self, Mark},
+    chat::markup::{self, Mark, Scope},
     config::{Config, Endpoint},
     net,
     pictures::{self, Picture},
@@ -41,21 +41,30 @@ impl Running {
             .or(reply["error"]["message"].as_str())
             .unwrap_or_default();
         let mut pictures = Vec::new();
-        for (range, mark) in markup::scan(answer) {
+        let mut lines = vec![format!("drawn by the drawthru at {}", self.url)];
+        for (range, mark) in markup::scan(answer, Scope::Prose) {
             pictures.push(match mark {
-                Mark::Ours { id, .. } => Picture::new(
+                Mark::Picture { id, .. } => Picture::new(
                     self.client.get(format!("{}{}{id}", self.url, pictures::PATH)).send().await?.bytes().await?,
                 )?,
                 // The server could not store it.
-                Mark::Image { .. } => Picture::from_data_url(
+                Mark::ImageData { .. } => Picture::from_data_url(
                     markup::cut(answer, range).rsplit('(').next().unwrap_or_default().trim_end_matches(')'),
                 )?,
-                Mark::Clip | Mark::Note => continue,
+                Mark::Warning => {
+                    lines.push(plain_warning(markup::cut(answer, range)));
+                    continue;
+                }
+                Mark::Address(_) | Mark::Clip | Mark::Progress => continue,
             });
         }
         if pictures.is_empty() {
-            bail!("{}", answer.trim_start_matches("> ").trim_start_matches(WARNING).replace('\\', ""));
+            bail!("{}", plain_warning(answer));
         }
-        Ok((format!("drawn by the drawthru at {}", self.url), pictures))
+        Ok((lines.join("\n"), pictures))
     }
+}
+
+fn plain_warning(line: &str) -> String {
+    line.trim().trim_start_matches("> ").trim_start_matches(WARNING).replace('\\', "")
 }

@@ -31,17 +31,17 @@ pub(super) async fn run(config: Config) -> anyhow::Result<ExitCode> {
     let listener = listen(config.listen)
         .with_context(|| format!("cannot listen on {}; choose another address with --listen", config.listen))?;
     let url = super::local_url(listener.local_addr()?);
-    let studio = super::open(config).await?;
-    studio.gpu.start();
-    studio.store.prune_soon();
+    let app = super::open(config).await?;
+    app.gpu.start();
+    app.store.prune_soon();
 
     // The first chat should get the real tool, but a server that hangs must not delay the start.
-    if let Ok(Ok(Hosting::Standalone)) = tokio::time::timeout(Duration::from_secs(1), studio.comfy.hosting()).await {
-        let _ = tokio::time::timeout(Duration::from_secs(2), studio.catalog.ask_comfy()).await;
+    if let Ok(Ok(Hosting::Standalone)) = tokio::time::timeout(Duration::from_secs(1), app.comfy.hosting()).await {
+        let _ = tokio::time::timeout(Duration::from_secs(2), app.catalog.ask_comfy()).await;
     }
     tracing::info!("the base URL to paste into your frontend is {url}/v1");
     tracing::info!("the status page is {url}/drawthru/");
-    let checked = studio.clone();
+    let checked = app.clone();
     let _check = AbortOnDropHandle::new(tokio::spawn(async move {
         for Finding { level, subject, text } in check::run(&checked, &HeaderMap::new()).await {
             if level == Level::Ok { tracing::info!("{subject}: {text}") } else { tracing::warn!("{subject}: {text}") }
@@ -59,7 +59,7 @@ pub(super) async fn run(config: Config) -> anyhow::Result<ExitCode> {
         signal().await;
     };
     tokio::select! {
-        served = tokio::spawn(server::serve(studio, listener, stop.clone(), hurry.clone())) => served?,
+        served = tokio::spawn(server::serve(app, listener, stop.clone(), hurry.clone())) => served?,
         () = signals => {}
     }
     Ok(ExitCode::SUCCESS)

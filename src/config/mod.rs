@@ -62,6 +62,8 @@ pub struct Draw {
     pub instructions: String,
     pub max_pictures: NonZeroUsize,
     pub skip_models: Globs,
+    #[serde(deserialize_with = "values::list")]
+    pub skip_prompts: Vec<String>,
     pub reply_after: bool,
     pub delivery: Delivery,
     pub progress: bool,
@@ -144,6 +146,7 @@ impl Default for Draw {
             instructions: String::new(),
             max_pictures: FOUR,
             skip_models: Globs::default(),
+            skip_prompts: Vec::new(),
             reply_after: true,
             delivery: Delivery::Auto,
             progress: true,

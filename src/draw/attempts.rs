@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use tokio::{sync::watch, time::Instant};
 
-use super::{Error, Finished, Order, Progress, Shelf, Studio, report::Report, settings};
+use super::{CatalogSnapshot, Error, Finished, MAX_PROMPT, Order, Progress, Studio, report::Report, settings};
 use crate::{
     comfy::{self, Hosting},
-    gpu::{GpuLease, Tenant},
+    gpu::{self, GpuLease, Tenant},
     pictures::{Id, Picture},
     wording::model as say,
     workflow::{Param, Values, Workflow},
@@ -51,34 +51,47 @@ pub(super) async fn run(
 
 impl Course<'_> {
     async fn run(&mut self) -> Result<Finished, Error> {
-        let (studio, order) = (self.studio, self.order);
+        let studio = self.studio;
         let _place = studio.places.try_acquire().map_err(|_| Error::Busy)?;
+        let first = studio.closing.run_until_cancelled(self.first_try()).await;
+        let (mut finished, workflow) = first.ok_or(gpu::Error::Stopping)??;
+        // A retry is a new seed, so there can be none when the seed is the caller's or the workflow's.
+        let may_retry = workflow.uses(Param::Seed) && settings::given_seed(&self.order.arguments).is_none();
+        if let Some(reviewer) = &self.order.reviewer
+            && may_retry
+        {
+            studio.closing.run_until_cancelled(self.improve(&mut finished, &workflow, reviewer)).await;
+        }
+        Ok(finished)
+    }
+
+    async fn first_try(&mut self) -> Result<(Finished, Workflow), Error> {
+        let studio = self.studio;
+        let order = self.order;
         settings::given_text(&order.arguments, "prompt").ok_or(Error::NoPrompt)?;
+        if order.arguments.values().any(|value| value.as_str().is_some_and(|text| text.len() > MAX_PROMPT)) {
+            return Err(Error::LongPrompt);
+        }
         // A ComfyUI that llama-swap runs, or may run, cannot be asked anything until it has the GPU.
         self.hosted = !matches!(studio.comfy.hosting().await, Ok(Hosting::Standalone) | Err(comfy::Error::Down(_)));
         let turn = if self.hosted { Some(self.take_turn().await?) } else { None };
         self.refresh_catalog().await?;
-        let shelf = studio.catalog.shelf();
-        let workflow = settings::choose_workflow(&shelf, order)?;
+        let snapshot = studio.catalog.snapshot();
+        let workflow = settings::choose_workflow(&snapshot, order)?;
         self.report.workflow.clone_from(&workflow.name);
         let values = settings::values(workflow, order)?;
         let Rendered { pictures, lost } = self.render(workflow, &values, turn).await.map_err(|error| match error {
-            Error::Comfy(comfy::Error::OutOfMemory) => Error::OutOfMemory(advice(&shelf, workflow, &values)),
+            Error::Comfy(comfy::Error::OutOfMemory) => Error::OutOfMemory(advice(&snapshot, workflow, &values)),
             other => other,
         })?;
-        let mut finished = Finished { pictures, lost, workflow: workflow.name.clone(), values, verdicts: Vec::new() };
-        // A retry is a new seed, so there can be none when the seed is the caller's or the workflow's.
-        let may_retry = workflow.uses(Param::Seed) && settings::given_seed(&order.arguments).is_none();
-        if let Some(reviewer) = order.reviewer.as_deref().filter(|_| may_retry) {
-            self.improve(&mut finished, workflow, reviewer).await;
-        }
-        Ok(finished)
+        let finished = Finished { pictures, lost, workflow: workflow.name.clone(), values, verdicts: Vec::new() };
+        Ok((finished, workflow.clone()))
     }
 
     /// On a shared GPU this also spares the language model an unload for a ComfyUI that is down.
     async fn refresh_catalog(&self) -> Result<(), Error> {
         let catalog = &self.studio.catalog;
-        let known = catalog.shelf();
+        let known = catalog.snapshot();
         if !(self.hosted || self.studio.gpu.is_shared() || known.built_in || known.installed.is_none()) {
             return Ok(());
         }
@@ -94,10 +107,11 @@ impl Course<'_> {
     }
 
     async fn improve(&mut self, kept: &mut Finished, workflow: &Workflow, reviewer: &str) {
-        let (studio, credentials) = (self.studio, &self.order.credentials);
+        let studio = self.studio;
+        let credentials = &self.order.credentials;
         let last = studio.config.review.max_tries.get();
         for attempt in 1..last {
-            // Of a batch the user picks.
+            // A batch is not reviewed, since the user chooses from it.
             let [(_, picture)] = kept.pictures.as_slice() else { return };
             let abilities = studio.upstream.abilities_for_images(reviewer, credentials).await;
             if abilities.blind || abilities.cannot_review {
@@ -121,7 +135,9 @@ impl Course<'_> {
                 Err(why) => return kept.verdicts.push(say::retry_failed(&why.to_string())),
             }
         }
-        kept.verdicts.extend((last > 1).then(|| say::last_try_kept(last)));
+        if last > 1 {
+            kept.verdicts.push(say::last_try_kept(last));
+        }
     }
 
     fn tell(&self, progress: Progress) {
@@ -216,10 +232,10 @@ impl Course<'_> {
 }
 
 /// What could be tried after running out of memory: only things that exist.
-fn advice(shelf: &Shelf, workflow: &Workflow, values: &Values) -> String {
+fn advice(snapshot: &CatalogSnapshot, workflow: &Workflow, values: &Values) -> String {
     let size =
         settings::smaller(workflow, values).map(|(width, height)| format!("a smaller size such as {width}x{height}"));
-    let other = shelf.of_kind(workflow.edits()).find(|other| other.name != workflow.name);
+    let other = snapshot.for_purpose(workflow.purpose()).find(|other| other.name != workflow.name);
     let checkpoint = workflow
         .choices(Param::Model)
         .iter()

@@ -26,7 +26,7 @@ use crate::{
     comfy::{self, Comfy, Hosting},
     config,
     tasks::blocking,
-    workflow::{Installed, Workflow, builtin, folder},
+    workflow::{Installed, Purpose, Workflow, builtin, folder},
 };
 
 /// How often the folder is read, and ComfyUI is asked while chats come in.
@@ -37,7 +37,7 @@ const IDLE_EVERY: Duration = Duration::from_secs(60);
 const FULL_LIST_EVERY: Duration = Duration::from_secs(300);
 
 /// What is on offer at one moment. A request keeps the one that it began with.
-pub struct Shelf {
+pub struct CatalogSnapshot {
     /// The default first, then by name.
     pub workflows: Vec<Workflow>,
     pub tools: Vec<Tool>,
@@ -47,14 +47,14 @@ pub struct Shelf {
     pub installed: Option<Arc<Installed>>,
 }
 
-impl Shelf {
+impl CatalogSnapshot {
     pub fn named(&self, name: &str) -> Option<&Workflow> {
         let name = name.trim().to_lowercase();
         self.workflows.iter().find(|workflow| workflow.name.to_lowercase() == name)
     }
 
-    pub fn of_kind(&self, edits: bool) -> impl Iterator<Item = &Workflow> + Clone {
-        self.workflows.iter().filter(move |workflow| workflow.edits() == edits)
+    pub fn for_purpose(&self, purpose: Purpose) -> impl Iterator<Item = &Workflow> + Clone {
+        self.workflows.iter().filter(move |workflow| workflow.purpose() == purpose)
     }
 }
 
@@ -80,7 +80,7 @@ type Refresh = BoxFuture<'static, Result<(), comfy::Error>>;
 pub struct Catalog {
     config: config::Draw,
     comfy: Comfy,
-    shelf: ArcSwap<Shelf>,
+    snapshot: ArcSwap<CatalogSnapshot>,
     known: Mutex<Known>,
     /// The question to ComfyUI that is under way, which all who want an answer share.
     refresh: std::sync::Mutex<Option<WeakShared<Refresh>>>,
@@ -93,7 +93,7 @@ impl Catalog {
         Arc::new(Self {
             config: config.clone(),
             comfy: comfy.with_own_pulse(),
-            shelf: ArcSwap::from_pointee(known.shelf(config)),
+            snapshot: ArcSwap::from_pointee(known.snapshot(config)),
             known: Mutex::new(known),
             refresh: std::sync::Mutex::default(),
             in_demand: AtomicBool::new(false),
@@ -105,16 +105,18 @@ impl Catalog {
         self.in_demand.store(true, Ordering::Relaxed);
     }
 
-    pub fn shelf(&self) -> Arc<Shelf> {
-        self.shelf.load_full()
+    pub fn snapshot(&self) -> Arc<CatalogSnapshot> {
+        self.snapshot.load_full()
     }
 
     fn publish(&self, known: &Known) {
-        let shelf = Arc::new(known.shelf(&self.config));
-        let old = self.shelf.swap(shelf.clone());
-        let names = |shelf: &Shelf| shelf.workflows.iter().map(|workflow| workflow.name.clone()).collect::<Vec<_>>();
-        if names(&old) != names(&shelf) {
-            tracing::info!("workflows on offer: {}", names(&shelf).join(", "));
+        let snapshot = Arc::new(known.snapshot(&self.config));
+        let old = self.snapshot.swap(snapshot.clone());
+        let names = |snapshot: &CatalogSnapshot| {
+            snapshot.workflows.iter().map(|workflow| workflow.name.clone()).collect::<Vec<_>>()
+        };
+        if names(&old) != names(&snapshot) {
+            tracing::info!("workflows on offer: {}", names(&snapshot).join(", "));
         }
     }
 
@@ -211,7 +213,7 @@ impl Catalog {
         let mut asked_in_full = Instant::now();
         loop {
             sleep(EVERY).await;
-            let is_wanted = self.in_demand.swap(false, Ordering::Relaxed) || self.shelf().installed.is_none();
+            let is_wanted = self.in_demand.swap(false, Ordering::Relaxed) || self.snapshot().installed.is_none();
             if !is_wanted && asked.elapsed() < IDLE_EVERY {
                 continue;
             }
@@ -230,7 +232,7 @@ impl Catalog {
 }
 
 impl Known {
-    fn shelf(&self, config: &config::Draw) -> Shelf {
+    fn snapshot(&self, config: &config::Draw) -> CatalogSnapshot {
         let own = self.files.values().filter_map(|file| file.workflow.clone());
         let built_in = self.files.is_empty() && self.folder_fault.is_none();
         let mut workflows: Vec<Workflow> = match &self.installed {
@@ -246,7 +248,7 @@ impl Known {
         });
         let faults =
             self.files.values().filter_map(|file| file.fault.clone()).chain(self.folder_fault.clone()).collect();
-        Shelf {
+        CatalogSnapshot {
             tools: tool::tools(&workflows, &config.instructions),
             workflows,
             faults,

@@ -9,24 +9,31 @@ mod tool;
 
 use std::{fmt, sync::Arc};
 
-pub use catalog::{Catalog, Shelf};
+pub use catalog::{Catalog, CatalogSnapshot};
 use hyper::header::HeaderMap;
 pub use settings::{Arguments, given_seed, given_text};
 use tokio::sync::{Semaphore, watch};
-use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use tokio_util::{
+    sync::CancellationToken,
+    task::{AbortOnDropHandle, TaskTracker},
+};
+pub use tool::Tool;
 
 use crate::{
     comfy::{self, Comfy},
     config::Config,
     gpu::{self, Gpu},
     metrics::Metrics,
-    pictures::{Call, Id, Origin, Picture, Record, Store},
-    upstream::Upstream,
+    net::Failure,
+    pictures::{Call, Id, Origin, Picture, Record},
+    upstream::{self, Upstream},
     wording::{self, user as say},
     workflow::{Param, Values, plain},
 };
 
-const MAX_WAITING: usize = 64;
+pub const MAX_WAITING: usize = 64;
+/// Many times what any text encoder reads.
+pub const MAX_PROMPT: usize = 64 * 1024;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -36,6 +43,8 @@ pub enum Error {
     NoWorkflow(String),
     #[error("the prompt is missing or empty")]
     NoPrompt,
+    #[error("the prompt is longer than 64 KiB")]
+    LongPrompt,
     #[error("{0}")]
     Invalid(String),
     #[error("ComfyUI ran out of memory{0}")]
@@ -48,13 +57,23 @@ pub enum Error {
     Crashed,
 }
 
+/// Who wrote an order's arguments.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Writer {
+    /// Or a program. Its mistakes are mended.
+    #[default]
+    Model,
+    /// Who would rather hear of a wrong name than have it mended.
+    Person,
+}
+
+/// What is to be drawn.
 #[derive(Default)]
 pub struct Order {
     pub arguments: Arguments,
     /// The picture to edit.
     pub source: Option<Picture>,
-    /// Whether a person wrote the arguments, who would rather hear of a wrong name than have it mended.
-    pub typed: bool,
+    pub writer: Writer,
     pub reviewer: Option<String>,
     /// The client's, for an upstream that has no key of its own in our settings.
     pub credentials: HeaderMap,
@@ -143,39 +162,23 @@ impl Drawing {
 
 /// Everything that drawing takes.
 pub struct Studio {
-    pub config: Config,
-    pub upstream: Arc<Upstream>,
-    pub comfy: Comfy,
-    pub gpu: Gpu,
-    pub catalog: Arc<Catalog>,
-    pub store: Store,
-    pub metrics: Arc<Metrics>,
-    /// What must end before the process does: withdrawals, and handing the GPU back.
-    tasks: TaskTracker,
-    places: Semaphore,
+    pub(crate) config: Arc<Config>,
+    /// For reviews, and for checking keys.
+    pub(crate) upstream: Arc<Upstream>,
+    pub(crate) comfy: Comfy,
+    pub(crate) gpu: Arc<Gpu>,
+    pub(crate) catalog: Arc<Catalog>,
+    pub(crate) metrics: Arc<Metrics>,
+    /// What must end before the process does.
+    pub(crate) tasks: TaskTracker,
+    /// Cancelled when the process can wait no longer for drawings.
+    pub(crate) closing: CancellationToken,
+    /// One for each drawing that may wait or run.
+    pub(crate) places: Semaphore,
 }
 
 impl Studio {
-    pub async fn open(config: Config) -> std::io::Result<Arc<Self>> {
-        let (tasks, metrics) = (TaskTracker::new(), Arc::new(Metrics::default()));
-        let upstream = Arc::new(Upstream::new(&config.upstream)?);
-        let comfy = Comfy::new(&config.comfyui, tasks.clone()).map_err(std::io::Error::other)?;
-        let gpu = Gpu::new(&config.gpu, upstream.clone(), comfy.clone(), metrics.clone(), &tasks);
-        let (catalog, store) = (Catalog::new(&config.draw, &comfy), Store::new(&config.pictures));
-        catalog.read_folder().await;
-        Ok(Arc::new(Self {
-            config,
-            upstream,
-            comfy,
-            gpu,
-            catalog,
-            store,
-            metrics,
-            tasks,
-            places: Semaphore::new(MAX_WAITING),
-        }))
-    }
-
+    /// Starts a drawing.
     pub fn draw(self: &Arc<Self>, order: Order) -> Drawing {
         let (report, progress) = watch::channel(None);
         let task = self.tasks.spawn(attempts::run(self.clone(), order, report));
@@ -183,23 +186,16 @@ impl Studio {
     }
 
     /// Where the upstream's keys are the only ones, a client that could not chat cannot draw either.
-    pub async fn vouch_for(&self, headers: &HeaderMap) -> Result<(), crate::net::Failure> {
+    pub async fn vouch_for(&self, headers: &HeaderMap) -> Result<(), Failure> {
         if self.config.allow_anonymous || !self.config.api_keys.is_empty() {
             return Ok(());
         }
-        self.upstream.vouch_for(&crate::upstream::credentials(headers)).await
+        self.upstream.vouch_for(&upstream::credentials(headers)).await
     }
 
     /// The model that reviews for a chat with `model`, if any does.
     pub fn reviewer(&self, model: Option<&str>) -> Option<String> {
         let review = &self.config.review;
         review.model.as_deref().or(model).filter(|_| review.enabled).map(str::to_owned)
-    }
-
-    /// Waits, within a bound, until cancelled jobs have left ComfyUI and the GPU is free.
-    pub async fn close(&self) {
-        self.gpu.stop();
-        self.tasks.close();
-        let _ = tokio::time::timeout(std::time::Duration::from_secs(25), self.tasks.wait()).await;
     }
 }

@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Time to load a large model and to think.
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Verdict {
@@ -58,7 +58,7 @@ impl Studio {
         let _share = self.gpu.for_upstream(model).await.ok()?;
         let chat = format!("{}/chat/completions", self.upstream.base());
         let asked =
-            self.upstream.ask(Ask { patience: PATIENCE, ..Ask::post(&chat, credentials, body.to_string()) }).await;
+            self.upstream.ask(Ask { timeout: TIMEOUT, ..Ask::post(&chat, credentials, body.to_string()) }).await;
         let (status, reply) = asked.inspect_err(|why| tracing::warn!("no review: {why}")).ok()?;
         if !status.is_success() {
             tracing::warn!("no review: the upstream answered {status}");

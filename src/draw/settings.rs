@@ -2,8 +2,8 @@
 
 use serde_json::{Map, Value};
 
-use super::{Error, Order, Shelf};
-use crate::workflow::{Param, Values, Workflow, plain};
+use super::{CatalogSnapshot, Error, Order, Writer};
+use crate::workflow::{Param, Purpose, Values, Workflow, plain};
 
 pub type Arguments = Map<String, Value>;
 
@@ -95,22 +95,25 @@ fn unknown<'n>(what: &str, name: &str, known: impl Iterator<Item = &'n String>) 
     Error::Invalid(format!("there is no {what} {name:?}; choose from {}", known.join(", ")))
 }
 
-pub(super) fn choose_workflow<'s>(shelf: &'s Shelf, order: &Order) -> Result<&'s Workflow, Error> {
-    let edits = order.source.is_some();
-    let candidates = shelf.of_kind(edits);
-    let default = candidates.clone().next().ok_or_else(|| match shelf.faults.first() {
+pub(super) fn choose_workflow<'s>(snapshot: &'s CatalogSnapshot, order: &Order) -> Result<&'s Workflow, Error> {
+    let purpose = if order.source.is_some() { Purpose::Edit } else { Purpose::Draw };
+    let candidates = snapshot.for_purpose(purpose);
+    let default = candidates.clone().next().ok_or_else(|| match snapshot.faults.first() {
         Some(fault) => Error::NoWorkflow(fault.clone()),
-        None if edits => {
+        None if purpose == Purpose::Edit => {
             Error::NoWorkflow("none has an {{image}}, so a picture can be drawn anew but not edited".into())
         }
-        None if shelf.built_in => Error::NoWorkflow(
+        None if snapshot.built_in => Error::NoWorkflow(
             "ComfyUI has no model that a built-in one can use. Add a checkpoint, or run \"drawthru import\"".into(),
         ),
         None => Error::NoWorkflow("each has an {{image}}, and so needs a picture to edit".into()),
     })?;
     let asked = given_text(&order.arguments, "workflow");
-    let named = asked.as_ref().and_then(|name| shelf.named(name)).filter(|workflow| workflow.edits() == edits);
-    if let (true, Some(name), None) = (order.typed, &asked, named) {
+    let named = asked.as_ref().and_then(|name| snapshot.named(name)).filter(|workflow| workflow.purpose() == purpose);
+    if let Some(name) = &asked
+        && named.is_none()
+        && order.writer == Writer::Person
+    {
         return Err(unknown("workflow", name, candidates.map(|workflow| &workflow.name)));
     }
     // A checkpoint runs only in a workflow of its own family.
@@ -123,7 +126,8 @@ pub(super) fn choose_workflow<'s>(shelf: &'s Shelf, order: &Order) -> Result<&'s
 /// A value for each placeholder but the image. A model's mistakes are mended; a name that a person mistyped is an
 /// error.
 pub(super) fn values(workflow: &Workflow, order: &Order) -> Result<Values, Error> {
-    let (arguments, defaults) = (&order.arguments, &workflow.defaults);
+    let arguments = &order.arguments;
+    let defaults = &workflow.defaults;
     let (width, height) = size(workflow, order);
     let number = |param| {
         let ((least, most), given) =
@@ -131,9 +135,9 @@ pub(super) fn values(workflow: &Workflow, order: &Order) -> Result<Values, Error
         given.map_or(default_number(param, workflow), |number| number.clamp(least, most))
     };
     let one_of = |param: Param, default: &str| match (given_text(arguments, param.name()), workflow.choices(param)) {
-        (Some(name), []) if order.typed => Ok(name),
+        (Some(name), []) if order.writer == Writer::Person => Ok(name),
         (Some(name), choices) => match choice(choices, &name) {
-            None if order.typed => Err(unknown(param.name(), &name, choices.iter())),
+            None if order.writer == Writer::Person => Err(unknown(param.name(), &name, choices.iter())),
             found => Ok(found.map_or(default, String::as_str).to_owned()),
         },
         (None, _) => Ok(default.to_owned()),

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use super::settings::{self, range};
 use crate::{
     wording::{shorten, tool as say},
-    workflow::{Param, Workflow},
+    workflow::{Param, Purpose, Workflow},
 };
 
 /// The lists' shares of a schema of about 3 KB. What does not fit can still be asked for by name.
@@ -21,7 +21,8 @@ pub struct Tool {
 
 /// `draw_picture` is there even with no workflow, so that asking for a picture brings the reason why there is none.
 pub(super) fn tools(workflows: &[Workflow], instructions: &str) -> Vec<Tool> {
-    let (editing, drawing): (Vec<&Workflow>, Vec<&Workflow>) = workflows.iter().partition(|workflow| workflow.edits());
+    let (editing, drawing): (Vec<&Workflow>, Vec<&Workflow>) =
+        workflows.iter().partition(|workflow| workflow.purpose() == Purpose::Edit);
     let mut tools = Vec::new();
     if !drawing.is_empty() || editing.is_empty() {
         let redraw = if editing.is_empty() { say::REDRAW } else { "" };

@@ -4,6 +4,7 @@ mod body;
 pub mod budget;
 mod failure;
 pub mod hosts;
+pub mod outlet;
 
 use std::{error::Error, time::Duration};
 

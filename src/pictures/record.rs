@@ -9,7 +9,10 @@ use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{Id, MAX_BYTES};
-use crate::{files, wording};
+use crate::{
+    api::{self, Reasoning},
+    files, wording,
+};
 
 const VERSION: u32 = 1;
 
@@ -32,8 +35,9 @@ pub struct Call {
     pub name: String,
     pub arguments: String,
     pub result: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub extra_content: Option<Value>,
+    /// Gemini's thought signature.
+    #[serde(rename = "extra_content", default, skip_serializing_if = "Option::is_none")]
+    pub signature: Option<Value>,
 }
 
 /// The assistant message that a call was part of.
@@ -41,9 +45,9 @@ pub struct Call {
 pub struct Origin {
     /// The same for calls that were made together.
     pub round: String,
-    /// Who wrote `reasoning` and `extra_content`, and alone may have them back.
+    /// Who wrote `reasoning` and the call's signature, and alone may have them back.
     pub model: String,
-    pub reasoning: Map<String, Value>,
+    pub reasoning: Reasoning,
     /// A digest of the key that asked for the picture, if there was one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub maker: Option<String>,
@@ -82,7 +86,7 @@ impl Origin {
 
 impl Record {
     pub fn new(workflow: String, settings: Map<String, Value>, call: Call, origin: Origin) -> Self {
-        Self { version: VERSION, created: crate::openai::now(), workflow, settings, call, origin }
+        Self { version: VERSION, created: api::now(), workflow, settings, call, origin }
     }
 
     /// None for a record that is missing or damaged, and for one of a later format.
@@ -106,8 +110,8 @@ impl Record {
                 self.call.result = wording::model::drawn(&[id.nickname()], "not known", &[], &[]);
             }
         }
-        self.call.extra_content = None;
-        self.origin.reasoning.clear();
+        self.call.signature = None;
+        self.origin.reasoning = Reasoning::default();
         self
     }
 

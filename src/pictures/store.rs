@@ -1,6 +1,11 @@
 //! The picture folder: `ID.png` beside `ID.json`. It holds no state of its own, so replicas can share it.
 
-use std::{collections::HashMap, fs, io, path::PathBuf, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    fs, io,
+    path::PathBuf,
+    sync::Arc,
+};
 
 use moka::{future::Cache, policy::EvictionPolicy};
 
@@ -76,7 +81,7 @@ impl Store {
     }
 
     /// The records that are still there.
-    pub async fn records(&self, ids: Vec<Id>) -> HashMap<Id, Record> {
+    pub async fn records(&self, ids: HashSet<Id>) -> HashMap<Id, Record> {
         let store = self.clone();
         let read = move |id| Some((id, Record::read(&store.record_path(id))?));
         blocking(move || ids.into_iter().filter_map(read).collect()).await

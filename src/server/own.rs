@@ -11,12 +11,13 @@ use serde_json::{Value, json};
 use tokio_util::io::ReaderStream;
 
 use crate::{
+    app::App,
     check,
-    draw::Studio,
     gpu::Tenant,
     net::{self, Failure, Response, typed},
     pictures::{self, Id},
     upstream,
+    workflow::Purpose,
 };
 
 const PAGE: &str = include_str!("status.html");
@@ -32,7 +33,7 @@ fn fresh_json(value: &Value) -> Response {
     with(typed(StatusCode::OK, "application/json", value.to_string()), &[("cache-control", "no-store")])
 }
 
-pub(super) async fn handle(studio: &Studio, request: Request<Incoming>) -> Result<Response, Failure> {
+pub(super) async fn handle(app: &App, request: Request<Incoming>) -> Result<Response, Failure> {
     let (head, _) = request.into_parts();
     if ![Method::GET, Method::HEAD].contains(&head.method) {
         let why = "nothing here takes that method; the base URLs are /v1 and /drawthru/{off,link,attachment,inline}/v1";
@@ -46,16 +47,16 @@ pub(super) async fn handle(studio: &Studio, request: Request<Incoming>) -> Resul
             with(typed(StatusCode::OK, "text/html; charset=utf-8", PAGE), &[("content-security-policy", policy)])
         }
         "/drawthru/health" => fresh_json(&json!({"status": "ok"})),
-        "/drawthru/status" => fresh_json(&status(studio)),
-        "/drawthru/check" => fresh_json(&json!(check::run(studio, &upstream::credentials(&head.headers)).await)),
+        "/drawthru/status" => fresh_json(&status(app)),
+        "/drawthru/check" => fresh_json(&json!(check::run(app, &upstream::credentials(&head.headers)).await)),
         "/drawthru/metrics" => {
-            studio.metrics.held.set(studio.gpu.status().map_or(0, |status| status.borrow().requests_waiting as i64));
-            typed(StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8", studio.metrics.text())
+            app.metrics.held.set(app.gpu.status().map_or(0, |status| status.borrow().requests_waiting as i64));
+            typed(StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8", app.metrics.text())
         }
         path => {
             let id = path.strip_prefix(pictures::PATH).and_then(Id::parse);
             picture(
-                studio,
+                app,
                 id.ok_or(Failure::client(StatusCode::NOT_FOUND, "there is nothing at this path"))?,
                 &head.headers,
             )
@@ -64,8 +65,8 @@ pub(super) async fn handle(studio: &Studio, request: Request<Incoming>) -> Resul
     })
 }
 
-async fn picture(studio: &Studio, id: Id, headers: &header::HeaderMap) -> Result<Response, Failure> {
-    let (file, length) = studio.store.open(id).await.map_err(|why| match why.kind() {
+async fn picture(app: &App, id: Id, headers: &header::HeaderMap) -> Result<Response, Failure> {
+    let (file, length) = app.store.open(id).await.map_err(|why| match why.kind() {
         std::io::ErrorKind::NotFound => Failure::client(StatusCode::NOT_FOUND, "there is no such picture"),
         kind => Failure::new(
             StatusCode::INTERNAL_SERVER_ERROR,
@@ -93,14 +94,14 @@ async fn picture(studio: &Studio, id: Id, headers: &header::HeaderMap) -> Result
 }
 
 /// What the status page shows. Never a prompt or a picture.
-fn status(studio: &Studio) -> Value {
-    studio.catalog.note_demand();
-    let shelf = studio.catalog.shelf();
-    let workflows = shelf
+fn status(app: &App) -> Value {
+    app.catalog.note_demand();
+    let snapshot = app.catalog.snapshot();
+    let workflows = snapshot
         .workflows
         .iter()
-        .map(|workflow| json!({"name": workflow.name, "description": workflow.description, "edits": workflow.edits()}));
-    let gpu = studio.gpu.status().map(|status| *status.borrow()).map(|now| {
+        .map(|workflow| json!({"name": workflow.name, "description": workflow.description, "edits": workflow.purpose() == Purpose::Edit}));
+    let gpu = app.gpu.status().map(|status| *status.borrow()).map(|now| {
         let holder = if now.holder == Tenant::Comfy { "comfyui" } else { "upstream" };
         json!({
             "holder": holder,
@@ -112,9 +113,9 @@ fn status(studio: &Studio) -> Value {
     });
     json!({
         "version": env!("CARGO_PKG_VERSION"),
-        "base_url": studio.config.public_base().map(|base| format!("{base}/v1")),
+        "base_url": app.config.public_base().map(|base| format!("{base}/v1")),
         "workflows": workflows.collect::<Value>(),
-        "drawings": studio.metrics.drawing.get(),
+        "drawings": app.metrics.drawing.get(),
         "gpu": gpu,
     })
 }

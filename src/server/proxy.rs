@@ -11,16 +11,16 @@ use percent_encoding::percent_decode_str;
 
 use super::{body, form::Form};
 use crate::{
+    app::App,
     chat::MAX_BODY,
-    draw::Studio,
     gpu,
     net::{Failure, Response, header},
-    openai::request::parse_body,
     tasks,
     upstream::{Payload, forward},
+    wire::json::{Document, Shape},
 };
 
-/// POSTs that load no model: those of llama-swap, Ollama, llama.cpp and LM Studio.
+/// POSTs that load no model: those of llama-swap, Ollama, llama.cpp and LM App.
 const ADMIN: &[&str] = &[
     "/v1/streams/lookup",
     "/v1/chat/completions/control",
@@ -43,6 +43,9 @@ const ADMIN: &[&str] = &[
 const LOADING: &[&str] = &["/props", "/upstream/", "/v1/audio/voices", "/sdapi/v1/loras"];
 /// Lists, logs and pages, where a `model` in the query is only a filter. Elsewhere llama.cpp's router loads it.
 const LISTING: &[&str] = &["/v1/models", "/models", "/api/", "/logs", "/ui"];
+
+/// A longer name is not worth matching against `gpu.ignore_models`.
+const LONGEST_MODEL: usize = 4096;
 
 fn can_load_a_model(method: &Method, path: &str, query: &str) -> bool {
     let path = percent_decode_str(path).decode_utf8_lossy();
@@ -74,19 +77,15 @@ fn model_in_body(content_type: &str, body: Bytes) -> Option<String> {
         let (_, model) = form.find_map(|field| field.ok().filter(|(name, _)| name == "model"))?;
         return Some(String::from_utf8_lossy(model.as_ref()).into_owned());
     }
-    match parse_body(&body) {
-        Ok(root) => Some(root.get("model")?.text()?.into_owned()),
+    match Document::parse(&body, &Shape::FLAT) {
+        Ok(document) => Some(document.root().get("model")?.text()?.decode().into_owned()),
         Err(_) if content_type.contains("urlencoded") => model_in_query(&body),
         Err(_) => None,
     }
 }
 
-pub(super) async fn handle(
-    studio: &Studio,
-    mut request: Request<Incoming>,
-    prefix: usize,
-) -> Result<Response, Failure> {
-    studio.metrics.forwarded.inc();
+pub(super) async fn handle(app: &App, mut request: Request<Incoming>, prefix: usize) -> Result<Response, Failure> {
+    app.metrics.forwarded.inc();
     let protocol = request
         .headers()
         .get(UPGRADE)
@@ -95,7 +94,7 @@ pub(super) async fn handle(
     let upgrade = protocol.is_some().then(|| hyper::upgrade::on(&mut request));
     let (mut head, incoming) = request.into_parts();
     let target = head.uri.path_and_query().and_then(|target| target.as_str().get(prefix..)).unwrap_or("/");
-    let url = studio.upstream.target_for(target)?;
+    let url = app.upstream.target_for(target)?;
     forward::outbound(&mut head.headers);
     if let Some(protocol) = protocol {
         forward::ask_for_upgrade(&mut head.headers, protocol);
@@ -106,20 +105,23 @@ pub(super) async fn handle(
     let mut model = model_in_url(&url);
     // An upload that is too large to read is passed on all the same, and takes a turn whatever its model.
     let is_readable = !incoming.is_end_stream() && incoming.size_hint().lower() <= MAX_BODY as u64;
-    let payload = if takes_turn && studio.gpu.minds_the_model() && is_readable {
+    let payload = if takes_turn && app.gpu.minds_the_model() && is_readable {
         let whole = body::read(incoming).await?;
         let content_type = header(&head.headers, CONTENT_TYPE).to_owned();
         let copy = whole.clone();
-        model = tasks::by_size(whole.len(), move || model_in_body(&content_type, copy)).await.or(model);
+        model = tasks::by_size(whole.len(), move || model_in_body(&content_type, copy))
+            .await
+            .filter(|name| name.len() <= LONGEST_MODEL)
+            .or(model);
         Payload::Whole(vec![whole])
     } else {
         body::pass(incoming).await?
     };
     let mut lease = None;
     if takes_turn {
-        lease = studio.gpu.for_upstream(&model.unwrap_or_default()).await?;
+        lease = app.gpu.for_upstream(&model.unwrap_or_default()).await?;
     }
-    let response = studio.upstream.send(head.method.clone(), &url, &head.headers, payload).await?;
+    let response = app.upstream.send(head.method.clone(), &url, &head.headers, payload).await?;
     if let Some(upgrade) = upgrade
         && response.status() == StatusCode::SWITCHING_PROTOCOLS
     {

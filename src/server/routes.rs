@@ -13,19 +13,19 @@ use super::{
     body, images, own, proxy,
 };
 use crate::{
+    app::App,
     chat,
     config::Delivery,
-    draw::Studio,
     net::{self, Failure, Response},
     pictures,
     upstream::forward,
+    workflow::Purpose,
 };
 
 enum Route {
-    Chat,
-    Images {
-        edits: bool,
-    },
+    /// With the delivery that the base URL chose.
+    Chat(Option<Delivery>),
+    Images(Purpose),
     /// With the length of the base URL's prefix, which the upstream does not get.
     Proxy {
         prefix: usize,
@@ -33,22 +33,29 @@ enum Route {
     Own,
 }
 
-pub(super) async fn handle(studio: &Arc<Studio>, request: Request<Incoming>) -> Response {
+/// What a base URL asks of us.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Base {
+    Drawing(Option<Delivery>),
+    Off,
+}
+
+pub(super) async fn handle(app: &Arc<App>, request: Request<Incoming>) -> Response {
     let origin = request.headers().get(header::ORIGIN).cloned();
-    let (mut response, is_foreign) = match dispatch(studio, request).await {
-        Ok(response) => (response, false),
-        Err(failure) => {
-            let status = failure.status;
+    let mut response = match dispatch(app, request).await {
+        Ok(response) => response,
+        // A page that is refused may not read why.
+        Err(failure) if failure.status == StatusCode::FORBIDDEN => return failure.into_response(),
+        Err(failure) if failure.status == StatusCode::UNAUTHORIZED => {
             let mut response = failure.into_response();
-            if status == StatusCode::UNAUTHORIZED {
-                response
-                    .headers_mut()
-                    .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"drawthru\""));
-            }
-            (response, status == StatusCode::FORBIDDEN)
+            response
+                .headers_mut()
+                .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"drawthru\""));
+            response
         }
+        Err(failure) => failure.into_response(),
     };
-    if let Some(origin) = origin.filter(|_| !is_foreign) {
+    if let Some(origin) = origin {
         access::allow_origin(response.headers_mut(), origin);
     }
     response
@@ -66,36 +73,45 @@ fn is_api(path: &str) -> bool {
     path == "/v1" || path.starts_with("/v1/")
 }
 
-fn route(studio: &Studio, method: &Method, path: &str) -> (Route, Needs, Option<Delivery>) {
-    let (mut rest, mut delivery, mut is_off) = (path, None, false);
-    if let Some(own) = path.strip_prefix("/drawthru").filter(|own| own.is_empty() || own.starts_with('/')) {
-        let base;
-        (base, rest) = own.split_at(own.find("/v1").unwrap_or(0));
-        (delivery, is_off) = (Delivery::try_from(base.trim_start_matches('/').to_owned()).ok(), base == "/off");
-        if !(is_api(rest) && (is_off || delivery.is_some())) {
-            let needs = if path.starts_with(pictures::PATH) {
-                Needs::Nothing
-            } else if own == "/health" {
-                Needs::NoKey
-            } else if own == "/check" {
-                Needs::OwnersKey
-            } else {
-                Needs::AnyKey
-            };
-            return (Route::Own, needs, None);
-        }
-    }
-    let (reads, draws) = (method == Method::POST && !is_off, studio.config.draw.images_api);
-    let route = match rest {
-        "/v1/chat/completions" | "/chat/completions" if reads => return (Route::Chat, Needs::AnyKey, delivery),
-        "/v1/images/generations" if reads && draws => Route::Images { edits: false },
-        "/v1/images/edits" if reads && draws => Route::Images { edits: true },
-        _ => Route::Proxy { prefix: path.len() - rest.len() },
+/// The base URL that a path is under, and the rest of the path. None for one of our own pages.
+fn split_base(path: &str) -> Option<(Base, &str)> {
+    let Some(own) = path.strip_prefix("/drawthru").filter(|own| own.is_empty() || own.starts_with('/')) else {
+        return Some((Base::Drawing(None), path));
     };
-    (route, if is_api(rest) { Needs::AnyKey } else { Needs::OwnersKey }, delivery)
+    let (name, rest) = own.split_at(own.find("/v1")?);
+    let base = match name.trim_start_matches('/') {
+        "off" => Base::Off,
+        name => Base::Drawing(Some(name.to_owned().try_into().ok()?)),
+    };
+    if is_api(rest) { Some((base, rest)) } else { None }
 }
 
-async fn dispatch(studio: &Arc<Studio>, mut request: Request<Incoming>) -> Result<Response, Failure> {
+fn route(app: &App, method: &Method, path: &str) -> (Route, Needs) {
+    let Some((base, rest)) = split_base(path) else {
+        let needs = match path {
+            "/drawthru/health" => Needs::NoKey,
+            "/drawthru/check" => Needs::OwnersKey,
+            _ if path.starts_with(pictures::PATH) => Needs::Nothing,
+            _ => Needs::AnyKey,
+        };
+        return (Route::Own, needs);
+    };
+    if let Base::Drawing(delivery) = base
+        && method == Method::POST
+    {
+        let has_images_api = app.config.draw.images_api;
+        match rest {
+            "/v1/chat/completions" | "/chat/completions" => return (Route::Chat(delivery), Needs::AnyKey),
+            "/v1/images/generations" if has_images_api => return (Route::Images(Purpose::Draw), Needs::AnyKey),
+            "/v1/images/edits" if has_images_api => return (Route::Images(Purpose::Edit), Needs::AnyKey),
+            _ => {}
+        }
+    }
+    let needs = if is_api(rest) { Needs::AnyKey } else { Needs::OwnersKey };
+    (Route::Proxy { prefix: path.len() - rest.len() }, needs)
+}
+
+async fn dispatch(app: &Arc<App>, mut request: Request<Incoming>) -> Result<Response, Failure> {
     let path = request.uri().path();
     if !path.starts_with('/') || has_dot_segment(path) {
         return Err(Failure::client(
@@ -103,30 +119,25 @@ async fn dispatch(studio: &Arc<Studio>, mut request: Request<Incoming>) -> Resul
             "the path must begin with / and have no dot segment or backslash",
         ));
     }
-    let (route, needs, delivery) = route(studio, request.method(), path);
+    let (route, needs) = route(app, request.method(), path);
     if request.method() == Method::OPTIONS && request.headers().contains_key(header::ACCESS_CONTROL_REQUEST_METHOD) {
-        access::admit(&studio.config, Needs::NoKey, &mut request)?;
+        access::admit(&app.config, Needs::NoKey, &mut request)?;
         return Ok(net::respond(StatusCode::NO_CONTENT, access::preflight(request.headers()), net::full("")));
     }
-    let caller = access::admit(&studio.config, needs, &mut request)?;
+    let caller = access::admit(&app.config, needs, &mut request)?;
     // The rarer routes are boxed, so that a connection is not as large as the largest.
     match route {
-        Route::Own => Box::pin(own::handle(studio, request)).await,
-        Route::Images { edits } => Ok(Box::pin(images::handle(studio, request, caller, edits)).await),
-        Route::Proxy { prefix } => Box::pin(proxy::handle(studio, request, prefix)).await,
-        Route::Chat => {
+        Route::Own => Box::pin(own::handle(app, request)).await,
+        Route::Images(purpose) => Ok(Box::pin(images::handle(app, request, caller, purpose)).await),
+        Route::Proxy { prefix } => Box::pin(proxy::handle(app, request, prefix)).await,
+        Route::Chat(delivery) => {
             let (head, body) = request.into_parts();
             let mut headers = head.headers;
             let host = headers.remove(header::HOST).unwrap_or(HeaderValue::from_static(""));
             forward::outbound(&mut headers);
-            let client = chat::Client {
-                target: studio.upstream.chat_target(head.uri.query())?,
-                headers,
-                host,
-                delivery,
-                caller,
-            };
-            Ok(chat::respond(studio.clone(), client, body::read(body).await?).await)
+            let client =
+                chat::Client { target: app.upstream.chat_target(head.uri.query())?, headers, host, delivery, caller };
+            chat::respond(app.chats.clone(), client, body::read(body).await?).await
         }
     }
 }

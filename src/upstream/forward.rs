@@ -75,7 +75,7 @@ pub fn tunnel(mut response: super::Response, client: OnUpgrade) -> Response {
 }
 
 struct Relayed<T> {
-    body: super::Reply,
+    body: super::ResponseBody,
     on_frame: T,
     broken: Option<hyper::Error>,
 }

@@ -71,7 +71,7 @@ impl Upstream {
     }
 
     async fn refuses(&self, credentials: &HeaderMap) -> Result<bool, Error> {
-        let ask = async |ask: Ask<'_>| self.ask(Ask { patience: TIMEOUT, ..ask }).await;
+        let ask = async |ask: Ask<'_>| self.ask(Ask { timeout: TIMEOUT, ..ask }).await;
         let (status, models) = ask(Ask::get(&format!("{}/models", self.base), credentials)).await?;
         if matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
             return Ok(true);

@@ -15,7 +15,7 @@ use hyper::{
     Method, Uri,
     header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HOST, HeaderMap, HeaderName, HeaderValue},
 };
-pub use pool::Reply;
+pub use pool::ResponseBody;
 use pool::{Pool, SendError};
 use serde_json::Value;
 
@@ -25,7 +25,7 @@ use crate::{
     tasks,
 };
 
-pub type Response = hyper::Response<Reply>;
+pub type Response = hyper::Response<ResponseBody>;
 
 /// The headers in which a client may present a key.
 pub const KEY_HEADERS: [HeaderName; 2] = [AUTHORIZATION, HeaderName::from_static("x-api-key")];
@@ -132,16 +132,16 @@ impl Upstream {
             Payload::Stream(body) => (body, None),
             Payload::Whole(pieces) => {
                 let length = if pieces.is_empty() { None } else { Some(pieces.iter().map(Bytes::len).sum()) };
-                if let Some(link) = self.pool.reuse() {
-                    sent = Some(self.pool.send(link, request(net::joined(pieces.clone()), length)).await);
+                if let Some(connection) = self.pool.reuse() {
+                    sent = Some(self.pool.send(connection, request(net::joined(pieces.clone()), length)).await);
                 }
                 (net::joined(pieces), length)
             }
         };
         let sent = match sent {
             None | Some(Err(SendError::Stale(_))) => {
-                let link = Box::pin(self.pool.connect()).await.map_err(|why| self.error(&why))?;
-                self.pool.send(link, request(body, length)).await
+                let connection = Box::pin(self.pool.connect()).await.map_err(|why| self.error(&why))?;
+                self.pool.send(connection, request(body, length)).await
             }
             Some(sent) => sent,
         };
@@ -164,7 +164,7 @@ impl Upstream {
 
     /// A request of our own making. The reply is null when it is not JSON.
     pub async fn ask(&self, ask: Ask<'_>) -> Result<(hyper::StatusCode, Value), Error> {
-        let mut request = self.client.request(ask.method, ask.url).timeout(ask.patience);
+        let mut request = self.client.request(ask.method, ask.url).timeout(ask.timeout);
         // The key is for the upstream alone, and `gpu.unload_url` may be elsewhere.
         let is_upstream = ask.url.strip_prefix(&self.origin).is_some_and(|path| path.starts_with('/'));
         request =
@@ -191,12 +191,12 @@ pub struct Ask<'a> {
     /// The client's, which are used when the upstream has no key of its own.
     pub credentials: &'a HeaderMap,
     pub body: Option<String>,
-    pub patience: Duration,
+    pub timeout: Duration,
 }
 
 impl<'a> Ask<'a> {
     pub fn get(url: &'a str, credentials: &'a HeaderMap) -> Self {
-        Self { method: Method::GET, url, credentials, body: None, patience: Duration::from_secs(10) }
+        Self { method: Method::GET, url, credentials, body: None, timeout: Duration::from_secs(10) }
     }
 
     pub fn post(url: &'a str, credentials: &'a HeaderMap, body: String) -> Self {

@@ -37,7 +37,7 @@ const AT_ONCE: Duration = Duration::from_millis(500);
 
 type Driver = Pin<Box<dyn Future<Output = hyper::Result<()>> + Send>>;
 
-pub(super) struct Link {
+pub(super) struct Connection {
     sender: http1::SendRequest<net::Body>,
     /// None once the connection has closed, or has been upgraded.
     driver: Option<Driver>,
@@ -55,7 +55,7 @@ pub(super) enum SendError {
     Broken(io::Error),
 }
 
-impl Link {
+impl Connection {
     fn drive(&mut self, cx: &mut Context) {
         self.driver.take_if(|driver| driver.as_mut().poll(cx).is_ready());
     }
@@ -82,7 +82,7 @@ pub(super) struct Pool {
     tcp: HttpConnector,
     tls: Option<HttpsConnector<HttpConnector>>,
     /// The most recently used last.
-    idle: Mutex<Vec<(Link, Instant)>>,
+    idle: Mutex<Vec<(Connection, Instant)>>,
 }
 
 impl Pool {
@@ -111,15 +111,16 @@ impl Pool {
         Ok(pool)
     }
 
-    fn idle(&self) -> MutexGuard<'_, Vec<(Link, Instant)>> {
+    fn idle(&self) -> MutexGuard<'_, Vec<(Connection, Instant)>> {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn reuse(&self) -> Option<Link> {
-        std::iter::from_fn(|| self.idle().pop()).find_map(|(mut link, _)| link.is_usable().then_some(link))
+    pub(super) fn reuse(&self) -> Option<Connection> {
+        std::iter::from_fn(|| self.idle().pop())
+            .find_map(|(mut connection, _)| connection.is_usable().then_some(connection))
     }
 
-    pub(super) async fn connect(&self) -> io::Result<Link> {
+    pub(super) async fn connect(&self) -> io::Result<Connection> {
         let start = Instant::now();
         let stream: MaybeHttpsStream<TokioIo<TcpStream>> = match &self.tls {
             Some(tls) => tokio::time::timeout(net::CONNECT_LIMIT * 2, tls.clone().oneshot(self.origin.clone()))
@@ -136,21 +137,26 @@ impl Pool {
                 flag.store(true, Ordering::Relaxed);
             }
         });
-        let (sender, connection) = http1::handshake(TokioIo::new(watched)).await.map_err(io::Error::other)?;
-        Ok(Link { sender, driver: Some(Box::pin(connection.with_upgrades())), has_answered, latency })
+        let (sender, driver) = http1::handshake(TokioIo::new(watched)).await.map_err(io::Error::other)?;
+        Ok(Connection { sender, driver: Some(Box::pin(driver.with_upgrades())), has_answered, latency })
     }
 
     pub(super) async fn send(
         self: &Arc<Self>,
-        mut link: Link,
+        mut connection: Connection,
         request: Request<net::Body>,
-    ) -> Result<Response<Reply>, SendError> {
+    ) -> Result<Response<ResponseBody>, SendError> {
         let start = Instant::now();
-        link.has_answered.store(false, Ordering::Relaxed);
-        let mut response = std::pin::pin!(link.sender.send_request(request));
-        match poll_fn(|cx| link.poll_with(cx, |cx| response.as_mut().poll(cx))).await {
-            Ok(response) => Ok(response.map(|body| Reply { body, link: Some(link), pool: self.clone() })),
-            Err(why) if !link.has_answered.load(Ordering::Relaxed) && start.elapsed() < link.latency + AT_ONCE => {
+        connection.has_answered.store(false, Ordering::Relaxed);
+        let mut response = std::pin::pin!(connection.sender.send_request(request));
+        match poll_fn(|cx| connection.poll_with(cx, |cx| response.as_mut().poll(cx))).await {
+            Ok(response) => {
+                Ok(response.map(|body| ResponseBody { body, connection: Some(connection), pool: self.clone() }))
+            }
+            Err(why)
+                if !connection.has_answered.load(Ordering::Relaxed)
+                    && start.elapsed() < connection.latency + AT_ONCE =>
+            {
                 Err(SendError::Stale(io::Error::other(why)))
             }
             Err(why) => Err(SendError::Broken(io::Error::other(why))),
@@ -159,23 +165,23 @@ impl Pool {
 }
 
 /// A response's body. Dropping it before its end closes the connection.
-pub struct Reply {
+pub struct ResponseBody {
     body: Incoming,
-    link: Option<Link>,
+    connection: Option<Connection>,
     pool: Arc<Pool>,
 }
 
-impl Body for Reply {
+impl Body for ResponseBody {
     type Data = Bytes;
     type Error = hyper::Error;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let Self { body, link, pool } = &mut *self;
-        let Some(live) = link else { return Poll::Ready(None) };
+        let Self { body, connection, pool } = &mut *self;
+        let Some(live) = connection else { return Poll::Ready(None) };
         let frame = ready!(live.poll_with(cx, |cx| Pin::new(&mut *body).poll_frame(cx)));
         if frame.is_none() || body.is_end_stream() {
-            let ended = link.take().and_then(|mut link| link.is_usable().then_some(link));
-            pool.idle().extend(ended.map(|link| (link, Instant::now())));
+            let ended = connection.take().and_then(|mut connection| connection.is_usable().then_some(connection));
+            pool.idle().extend(ended.map(|connection| (connection, Instant::now())));
         }
         Poll::Ready(frame)
     }

@@ -14,7 +14,7 @@ use super::{Ask, Upstream, refusal};
 use crate::config;
 
 /// llama-swap waits 10 s for a process before it kills it, and a large model takes a while to unmap.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'/').remove(b':');
 
 #[derive(Debug, thiserror::Error)]
@@ -27,7 +27,7 @@ pub enum Error {
     UnknownKind,
     #[error("the unload request was answered with {0} {1}")]
     Refused(StatusCode, String),
-    #[error("{0} is still loaded after {PATIENCE:?}")]
+    #[error("{0} is still loaded after {TIMEOUT:?}")]
     StillLoaded(String),
 }
 
@@ -176,7 +176,7 @@ impl Upstream {
         }
         // A server that we cannot ask is taken at its word.
         let Ok((kind, _)) = found else { return Ok(true) };
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             let left = self.list(kind, credentials).await?.ok_or(Error::UnknownKind)?.into_iter().find(goes);
             // A model that left by itself meanwhile makes the request fail, so the list has the last word.
@@ -190,7 +190,7 @@ impl Upstream {
     }
 
     async fn request_unload(&self, ask: Ask<'_>) -> Result<(), Error> {
-        match self.ask(Ask { patience: PATIENCE, ..ask }).await? {
+        match self.ask(Ask { timeout: TIMEOUT, ..ask }).await? {
             // KoboldCpp answers 200 either way.
             (status, reply) if reply["success"] == false => Err(Error::Refused(status, format!("and {reply}"))),
             (status, _) if status.is_success() => Ok(()),

@@ -27,9 +27,16 @@ pub fn not_drawn(why: &str) -> String {
 pub const DO_NOT_RESTART: &str = "Someone stopped it on purpose: do not start it again unless the user asks.";
 pub const REPEAT: &str = "Not drawn: you have already made this call in this answer. Answer in text now.";
 
-pub fn draw_this(text: &str) -> String {
-    format!("Call draw_picture to draw this: {text}")
+pub fn no_such_tool(name: &str, ours: &[&str]) -> String {
+    format!(
+        "There is no tool named {:?}, so nothing was done. The only tools are: {}. Answer in text if none of them fits.",
+        shorten(name, 80),
+        ours.join(", ")
+    )
 }
+
+/// Stands for `/image`, before its text.
+pub const DRAW_THIS: &str = "Call draw_picture to draw this: ";
 
 /// Stands for the prompt of somebody else's picture.
 pub const UNKNOWN_PROMPT: &str = "a picture";
@@ -49,7 +56,11 @@ pub fn image_was_here(alt: &str) -> String {
 
 fn about(text: &str) -> String {
     let text = shorten(text, 200).replace(['[', ']'], " ");
-    if text.is_empty() || text.contains(";base64,") { String::new() } else { format!(": {text}") }
+    if text.is_empty() || text.contains(";base64,") || text.contains(crate::pictures::PATH) {
+        String::new()
+    } else {
+        format!(": {text}")
+    }
 }
 
 /// This answer's own calls, for a server that will not take them back as calls.

@@ -1,7 +1,16 @@
 //! The tools' descriptions. `tests/live/tool_use.py` measures what a change here does to a small model.
 
+use crate::workflow::Purpose;
+
 pub const DRAW_NAME: &str = "draw_picture";
 pub const EDIT_NAME: &str = "edit_picture";
+
+pub fn name_for(purpose: Purpose) -> &'static str {
+    match purpose {
+        Purpose::Draw => DRAW_NAME,
+        Purpose::Edit => EDIT_NAME,
+    }
+}
 
 pub const DRAW: &str =
     "Draws a picture when the user asks for one. Most messages need no picture: answer them directly in plain text.";

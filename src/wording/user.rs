@@ -49,10 +49,9 @@ pub fn refused_because(fault: ImageFault) -> &'static str {
     }
 }
 
-pub fn images_removed(count: usize, newest_kept: bool, fault: ImageFault) -> String {
+pub fn images_removed(count: usize, fault: ImageFault) -> String {
     let what = if count == 1 { "1 image".into() } else { format!("{count} images") };
-    let kept = if newest_kept { NEWEST_KEPT } else { "" };
-    format!("> {CLIP}the model did not get {what}, because {}.{kept}", refused_because(fault))
+    format!("> {CLIP}the model did not get {what}, because {}.", refused_because(fault))
 }
 
 pub fn not_drawn(why: &str) -> String {
@@ -96,6 +95,9 @@ pub const OUT_OF_TOKENS: &str = "the model ran out of tokens before it said anyt
 pub const BAD_ARGUMENTS: &str = "the call's arguments are not a JSON object";
 pub const NOTHING_TO_EDIT: &str = "there is no picture in this conversation to edit";
 pub const SOURCE_GONE: &str = "the picture to edit is not stored here. Attach it";
+pub const DEAD_LINK_SKIPPED: &str = "the latest link leads to no stored picture, so the picture before it is edited";
+pub const MADE_UP_LINK: &str = "the model made up a link to a picture. No such picture was drawn";
+pub const CALLS_FAILED: &str = "the server failed on a tool call twice, so the model answers without the drawing tool";
 pub const TOO_MANY_ROUNDS: &str = "the model kept calling the drawing tool, so its answer was ended here";
 pub const STREAM_CUT: &str = "the upstream's stream ended in the middle";
 pub const BLIND_AND_STRUCTURED: &str = "this model cannot see images, and a structured answer has no room to say so";

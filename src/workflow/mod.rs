@@ -99,6 +99,14 @@ pub struct Workflow {
     choices: Vec<(Param, Vec<String>)>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// Makes a new picture.
+    Draw,
+    /// Changes one.
+    Edit,
+}
+
 impl Workflow {
     pub fn new(name: &str, graph: Graph, sidecar: Sidecar) -> Result<Self, Error> {
         let mut params = BTreeSet::new();
@@ -131,9 +139,8 @@ impl Workflow {
         self.params.contains(&param)
     }
 
-    /// Whether it changes a picture instead of drawing a new one.
-    pub fn edits(&self) -> bool {
-        self.uses(Param::Image)
+    pub fn purpose(&self) -> Purpose {
+        if self.uses(Param::Image) { Purpose::Edit } else { Purpose::Draw }
     }
 
     pub fn choices(&self, param: Param) -> &[String] {

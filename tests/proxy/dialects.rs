@@ -14,7 +14,7 @@ fn function(name: &str, prompt: &str) -> Value {
 async fn draws(body: String, prompts: &[&str]) -> Request {
     let rig = Rig::start("").await;
     rig.upstream.first_round(move |_| Reply::sse(body.clone()));
-    let answer = rig.say("x").await;
+    let answer = rig.say_with_tools("x").await;
     let alts: Vec<&str> = answer.text.split("![").skip(1).map(|rest| rest.split(']').next().unwrap()).collect();
     assert_eq!(
         (&*alts, answer.calls.len(), answer.dones, &*answer.finishes),
@@ -68,6 +68,8 @@ dialects! {
     comments_and_crlf: stream(one(), "tool_calls").replace("\n\n", "\r\n\r\n: ping\r\n\r\n") => ["fox"];
     no_done_after_the_finish: stream(one(), "tool_calls").replace("data: [DONE]\n\n", "") => ["fox"];
     no_finish_before_done: event(one().remove(0), None) + "data: [DONE]" => ["fox"];
+    a_namespace_before_the_name: of(json!([{"index": 0, "function": {"name": "functions."}}, {"index": 0, "function": function(D, "fox")}])) => ["fox"];
+    a_marker_after_the_name: of(json!([{"index": 0, "function": function("draw_picture<|channel|>commentary", "fox")}])) => ["fox"];
     leaked_as_text: stream(["\n<tool", "_call>[{\"name\": \"draw_picture\", ", "\"arguments\": {\"prompt\": \"fox\"}}]</tool_call>"].map(|text| json!({"content": text})), "stop") => ["fox"];
 }
 
@@ -85,7 +87,7 @@ async fn what_only_looks_like_our_call_arrives_byte_for_byte() {
     ] {
         let sent = body.clone();
         rig.upstream.script(move |_| Reply::sse(sent.clone()));
-        assert_eq!(rig.say("x").await.raw, body);
+        assert_eq!(rig.say_with_tools("x").await.raw, body);
     }
 }
 
@@ -139,7 +141,7 @@ async fn the_clients_calls_are_told_apart_with_no_index_and_no_id() {
     let calls = [(D, "fox"), ("weather", "a"), ("weather", "b"), ("time", "c")]
         .map(|(name, prompt)| json!({"id": "", "function": function(name, prompt)}));
     rig.upstream.script(move |_| Reply::sse(of(json!(calls))));
-    let answer = rig.say("x").await.whole("tool_calls");
+    let answer = rig.say_with_tools("x").await.whole("tool_calls");
     assert_eq!(answer.calls.iter().map(|(name, _)| name).collect::<Vec<_>>(), ["weather", "weather", "time"]);
 }
 
@@ -157,6 +159,6 @@ async fn the_clients_calls_are_numbered_in_order_though_the_first_is_named_last(
     let late = [(0, D), (1, ""), (2, "time"), (1, "weather")]
         .map(|(index, name)| json!({"index": index, "function": function(name, "x")}));
     rig.upstream.script(move |_| Reply::sse(of(json!(late))));
-    let answer = rig.say("x").await.whole("tool_calls");
+    let answer = rig.say_with_tools("x").await.whole("tool_calls");
     assert_eq!(answer.calls.iter().map(|(name, _)| name).collect::<Vec<_>>(), ["weather", "time"]);
 }

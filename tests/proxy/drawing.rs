@@ -15,7 +15,7 @@ async fn a_call_becomes_a_picture_in_one_answer() {
             answer.text,
             format!("One moment.\n\n![a red fox]({link})\n\n[Open picture]({link})\n\nHere you are.")
         );
-        assert_eq!(answer.usages, [json!({"prompt_tokens": 20, "completion_tokens": 10, "total_tokens": 30})]);
+        assert_eq!(answer.usages, [json!({"prompt_tokens": 10, "completion_tokens": 10, "total_tokens": 20})]);
         assert_eq!(image::load_from_memory(&rig.fetch(link).await).unwrap().width(), 64);
 
         let [first, second] = &rig.upstream.take()[..] else { panic!() };
@@ -40,7 +40,6 @@ async fn the_tool_is_not_offered_where_it_has_no_place() {
         json!({"grammar": "root ::= x"}),
         json!({"tool_choice": "none"}),
         json!({"tool_choice": {"type": "function", "function": {"name": "x"}}}),
-        json!({"messages": [user("draw"), assistant("Sure")]}),
         json!({"model": "org/qwen-coder"}),
         their_tools(&["draw_picture"]),
     ];
@@ -221,4 +220,48 @@ async fn without_reply_after_the_answer_ends_at_the_picture() {
     let rig = Rig::start("draw.reply_after = false").await;
     assert!(rig.say("draw a fox").await.whole("stop").text.trim_end().ends_with(".png)"));
     assert_eq!(rig.upstream.take().len(), 1);
+}
+
+#[tokio::test]
+async fn the_prompts_count_is_the_last_rounds_and_the_completions_are_summed() {
+    let rig = Rig::start("").await;
+    rig.upstream.script(|request| {
+        let (prompt, cached) = if request.last().0 == "tool" { (130, 100) } else { (100, 7) };
+        let usage = json!({"prompt_tokens": prompt, "completion_tokens": 5, "total_tokens": prompt + 5,
+            "prompt_tokens_details": {"cached_tokens": cached}, "completion_tokens_details": {"reasoning_tokens": 2}});
+        let mut reply = obliging(request);
+        let chunk = format!("data: {}\n\n", json!({"id": "chatcmpl-1", "choices": [], "usage": usage}));
+        reply.steps.insert(reply.steps.len() - 1, Step::Send(chunk.into()));
+        reply
+    });
+    let expected = json!({"prompt_tokens": 130, "completion_tokens": 10, "total_tokens": 140,
+        "prompt_tokens_details": {"cached_tokens": 100}, "completion_tokens_details": {"reasoning_tokens": 4}});
+    assert_eq!(rig.say("draw a fox").await.whole("stop").usages, [expected]);
+}
+
+#[tokio::test]
+async fn an_answer_that_is_not_streamed_is_kept_alive_while_it_draws() {
+    let rig = Rig::start("").await;
+    for text in ["draw a fox", "/draw a fox"] {
+        let end = rig.comfy.slow_job();
+        let mut response = rig.post(CHAT, &whole(&[user(text)])).send().await.unwrap();
+        assert_eq!(response.headers()["content-type"], "application/json");
+        let start = read_until(&mut response, "\n\n").await;
+        end.cancel();
+        Answer::parse(200, start + &response.text().await.unwrap()).await.whole("stop").link();
+    }
+}
+
+#[tokio::test]
+async fn an_error_after_the_keep_alives_is_a_line_and_an_error_in_one_json_body() {
+    let rig = Rig::start("").await;
+    let end = rig.comfy.slow_job();
+    let response = rig.post(CHAT, &whole(&[user("draw a fox")])).send().await.unwrap();
+    rig.upstream.script(|_| Reply::json(429, json!({"error": {"message": "slow down"}})));
+    rig.http.post(format!("{}/interrupt", rig.comfy.server.url)).json(&json!({})).send().await.unwrap();
+    let answer = Answer::read(response).await;
+    end.cancel();
+    answer.failed("interrupted");
+    assert_has(&answer.text, &["slow down"]);
+    assert_eq!(answer.errors, [json!({"message": "slow down"})]);
 }

@@ -74,9 +74,15 @@ async fn a_source_that_we_do_not_have_is_explained_and_never_fetched() {
     rig.chat(&[with_image("edit bluer", &format!("{}/photo.png", rig.comfy.server.url))]).await.failed("never fetched");
     rig.chat(&[with_image("edit bluer", "data:image/png;base64,AAAA")]).await.failed("not a PNG");
     let frog = assistant(&rig.say("/draw a frog").await.text);
-    rig.chat(&[user("a"), frog, user("b"), assistant("![newer](/files/1)"), user("edit bluer")])
-        .await
-        .failed("not stored here");
+    rig.chat(&[
+        user("a"),
+        frog,
+        user("b"),
+        assistant(&format!("![newer]({})", data_url(&paint(8, 8, 0)))),
+        user("edit bluer"),
+    ])
+    .await
+    .failed("not stored here");
     assert!(!rig.comfy.was_asked("/photo") && !rig.comfy.was_asked("/upload"));
 }
 
@@ -90,4 +96,18 @@ async fn base64_that_is_wrapped_in_lines_is_the_same_picture() {
         rig.chat(&[with_image("edit bluer", &wrapped)]).await.link();
         assert_eq!(uploaded(&rig), photo);
     }
+}
+
+#[tokio::test]
+async fn a_link_that_the_model_made_up_does_not_stand_in_the_way() {
+    let rig = rig().await;
+    let frog = rig.say("/draw a frog").await;
+    let invented = format!("![frog](http://x/drawthru/pictures/{}.png)", "7".repeat(32));
+    for (link, is_told) in [("![frog](https://made.up/frog.png)", false), (&invented, true)] {
+        let answer =
+            rig.chat(&[user("a"), assistant(&frog.text), user("b"), assistant(link), user("edit a hat")]).await;
+        assert_eq!(uploaded(&rig), rig.fetch(frog.link()).await);
+        assert_eq!(answer.text.contains("the picture before it"), is_told);
+    }
+    rig.chat(&[user("b"), assistant(&invented), user("edit a hat")]).await.failed("not stored here");
 }

@@ -274,3 +274,34 @@ async fn one_failed_request_loses_no_picture_no_job_and_no_memory() {
     client.abort();
     assert_recovered(&rig).await;
 }
+
+#[tokio::test]
+async fn a_stop_hands_over_the_picture_that_is_stored() {
+    let mut rig = Rig::start("").await;
+    rig.upstream.script(|request| match request.last().0 {
+        "tool" => Reply { gate: Some(CancellationToken::new()), ..obliging(request) },
+        _ => obliging(request),
+    });
+    let waits_for_model = tokio::spawn(answer_to(rig.post(CHAT, &whole(&[user("draw a fox")]))));
+    until("the first picture is stored", || rig.stored() == 1).await;
+    rig.comfy.world().fates.extend([Fate::Succeeds, Fate::Runs(CancellationToken::new())]);
+    let waits_for_comfy = tokio::spawn(answer_to(rig.post("/v1/images/generations", &json!({"prompt": "a", "n": 2}))));
+    until("the second is drawn", || rig.comfy.world().fates.is_empty()).await;
+    rig.process().terminate();
+    until("it is stopping", || rig.log().contains("stopping")).await;
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    rig.process().terminate();
+    assert_has(waits_for_model.await.unwrap().whole("stop").text, &["Open picture", "is stopping"]);
+    assert_has(waits_for_comfy.await.unwrap().raw, &["b64_json", "is stopping"]);
+}
+
+#[tokio::test]
+async fn a_stop_lets_a_download_finish() {
+    let mut rig = Rig::start("").await;
+    let name = format!("{}.png", "1".repeat(32));
+    rig.write(&format!("pictures/{name}"), vec![7; 40 << 20]);
+    let download = rig.get(&format!("/drawthru/pictures/{name}")).send().await.unwrap();
+    rig.process().terminate();
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    assert_eq!(download.bytes().await.unwrap().len(), 40 << 20);
+}

@@ -241,3 +241,13 @@ async fn what_was_stored_in_format_1_opens_whole() {
         &["workflow photo, 768x512, negative blur, steps 12, cfg 5.5, sampler dpmpp_2m, scheduler karras"],
     );
 }
+
+#[tokio::test]
+async fn an_address_in_an_answer_is_text_and_stays() {
+    let rig = Rig::start("").await;
+    let readme = "# App\n\n![build](https://ci.example/b.svg) <img src=\"docs/a.png\"> [a](data:text/plain,hi)";
+    let picture = rig.say("/draw a fox").await.text;
+    rig.chat(&[user("a"), assistant(readme), user("b"), assistant(&format!("{picture}{readme}")), user("c")]).await;
+    let seen = rig.upstream.last();
+    assert_eq!([&seen.messages()[1], &seen.messages()[5]], [&assistant(readme); 2]);
+}

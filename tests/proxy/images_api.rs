@@ -82,3 +82,23 @@ async fn turned_off_it_is_the_upstreams() {
     rig.post(GENERATIONS, &json!({"prompt": "a fox"})).send().await.unwrap();
     assert_eq!(rig.upstream.last().target, GENERATIONS);
 }
+
+#[tokio::test]
+async fn what_is_missing_from_an_answer_is_named_in_it() {
+    let rig = Rig::start("").await;
+    rig.comfy.world().fates.extend([Fate::Raises("E", "bad latent"), Fate::AlsoGives(None)]);
+    let answer = answer_to(rig.post(GENERATIONS, &json!({"prompt": "a fox", "n": 2}))).await;
+    assert_eq!(answer.chunks[0]["data"].as_array().unwrap().len(), 1);
+    assert_has(&answer.chunks[0]["warnings"], &["bad latent", "outputs is missing"]);
+}
+
+/// This takes the 45 s for which a failure can still have its own status.
+#[tokio::test]
+async fn a_slow_drawing_is_kept_alive() {
+    let rig = Rig::start("").await;
+    let end = rig.comfy.slow_job();
+    let response = rig.post(GENERATIONS, &json!({"prompt": "a fox"})).send().await.unwrap();
+    end.cancel();
+    let body: Value = response.json().await.unwrap();
+    assert_eq!(decode(body["data"][0]["b64_json"].as_str().unwrap()).width(), 64);
+}

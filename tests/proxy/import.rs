@@ -129,7 +129,7 @@ fn defaults_are_read_through_primitives_switches_and_selectors() {
         ("3", "KSampler", sampler(json!({"model": ["model", 0], "steps": ["steps", 0], "seed": ["both", 0]}))),
     ]));
     assert_has(proposal.sidecar_text(), &["size_step = 8", "width = 1368\nheight = 768\nsteps = 30\ncfg = 4.5"]);
-    assert_eq!((proposal.graph.0.len(), proposal.doubts.len()), (7, 0));
+    assert_eq!((proposal.graph.0.len(), proposal.warnings.len()), (7, 0));
 }
 
 #[test]
@@ -146,7 +146,7 @@ fn sides_are_kept_through_a_two_sided_node_and_an_edit_keeps_its_sources_size() 
     ]));
     assert_eq!(slots(&proposal), "prompt=6 negative=7 steps=3 cfg=3 sampler=3 scheduler=3 seed=3 image=src");
     assert_lacks(proposal.graph_text(), &["fur.png", "PreviewImage"]);
-    assert_has(proposal.doubts.concat(), &["image2 of node 6"]);
+    assert_has(proposal.warnings.concat(), &["image2 of node 6"]);
 }
 
 #[test]
@@ -158,7 +158,7 @@ fn it_says_what_it_is_unsure_of() {
         ("last", "SaveImage", json!({"images": ["again", 0]})),
     ]));
     assert_eq!(slots(&proposal), "prompt=6 negative=7 width=5 height=5 seed=3+again");
-    assert_has(proposal.doubts.concat(), &["node last was taken", "computed", "several samplers"]);
+    assert_has(proposal.warnings.concat(), &["node last was taken", "computed", "several samplers"]);
 }
 
 #[test]
@@ -170,7 +170,7 @@ fn bundles_are_followed_and_a_setting_with_no_readable_value_stays_linked() {
         ("3", "KSampler", sampler(json!({"positive": ["out", 3], "negative": ["out", 4], "cfg": ["cfg", 0]}))),
     ]));
     assert_eq!(slots(&proposal), "prompt=6 negative=7 width=5 height=5 steps=3 sampler=3 scheduler=3 seed=3");
-    assert_has(proposal.doubts.concat(), &["the cfg of node 3 is computed"]);
+    assert_has(proposal.warnings.concat(), &["the cfg of node 3 is computed"]);
 }
 
 #[test]
@@ -182,7 +182,7 @@ fn a_mask_a_second_text_and_a_sillytavern_variable_do_not_pass_in_silence() {
         ("both", "ConditioningCombine", json!({"conditioning_1": ["6", 0], "conditioning_2": ["box", 0]})),
         ("3", "KSampler", sampler(json!({"positive": ["both", 0]}))),
     ]));
-    assert_has(proposal.doubts.concat(), &["mask of node src", "node box keeps a text of its own"]);
+    assert_has(proposal.warnings.concat(), &["mask of node src", "node box keeps a text of its own"]);
     let silly = basic(&[]).to_string().replace("a NaN castle", "100% %prompt%, %style%");
     assert_has(propose(silly.as_bytes()).err().unwrap(), &["node 6", "%style%"]);
 }

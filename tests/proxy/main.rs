@@ -18,12 +18,16 @@ mod gpu;
 mod history;
 mod images_api;
 mod import;
+#[cfg(target_os = "linux")]
+mod memory;
 mod properties;
 mod refusals;
 mod review;
 mod rig;
+mod shapes;
 mod transparency;
 mod workflows;
+mod written_calls;
 
 /// What nearly every test needs.
 mod prelude {

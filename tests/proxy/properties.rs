@@ -2,16 +2,18 @@
 
 use bytes::Bytes;
 use drawthru::{
+    api::{Framing, calls::Toolbox},
     chat::{
         answer::Answer,
-        compose::Conversation,
-        ladder::{Images, Plan},
-        markup,
-        relay::{Mode, Relay, Round},
+        conversation::Conversation,
+        gate::{Gate, Mode, Round},
+        markup::{self, Mark, Scope},
+        recovery::{Past, Plan, Tools},
+        relay::Relay,
+        side_requests::SideRequests,
+        words::Sender,
     },
-    openai::request::ChatRequest,
-    upstream::refusal::ImageFault,
-    wire::sse::Framer,
+    draw::Tool,
 };
 use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed};
 
@@ -21,21 +23,20 @@ use crate::prelude::{assistant, json, stream, user};
 fn relayed(body: &[u8], cuts: &[Index]) -> (Bytes, Round) {
     let mut ends: Vec<usize> = cuts.iter().map(|cut| cut.index(body.len() + 1)).chain([0, body.len()]).collect();
     ends.sort_unstable();
-    let (mut framer, mut answer, mut relay) =
-        (Framer::default(), Answer::new(true, true, "m"), Relay::new(Mode::Live, &["draw_picture"], None));
-    for mut chunk in ends.windows(2).map(|pair| &body[pair[0]..pair[1]]) {
-        while let Some(event) = framer.next(&mut chunk).unwrap() {
-            relay.event(&event, &mut answer).unwrap();
-        }
+    let mut answer = Answer::new(Framing::Stream, "m", String::new());
+    let toolbox = Toolbox { ours: vec!["draw_picture"], ..Toolbox::default() };
+    let mut relay = Relay::new(Gate::new(Mode::Live, &toolbox, String::new()));
+    for chunk in ends.windows(2).map(|pair| &body[pair[0]..pair[1]]) {
+        relay.push(chunk, &mut answer).unwrap();
     }
-    relay.event(&framer.take_rest(), &mut answer).unwrap();
-    let round = relay.end(false, &mut answer);
+    relay.push_end(&mut answer).unwrap();
+    let round = relay.finish(&mut answer);
     (answer.take(), round)
 }
 
 fn delta() -> impl Strategy<Value = serde_json::Value> {
     prop_oneof![
-        "(<tool_call>|<|\n|\\PC){0,6}".prop_map(|text| json!({"content": text})),
+        "(<tool_call>|<|\\{|call:|draw|`|\n|\\PC){0,6}".prop_map(|text| json!({"content": text})),
         "\\PC{0,6}".prop_map(|text| json!({"reasoning_content": text, "unknown": [1.5]})),
         (0..3, "|draw|draw_|search", "\\PC{0,4}").prop_map(|(index, name, text)| json!({"tool_calls": [{"index": index, "function": {"name": name, "arguments": text}}]})),
     ]
@@ -70,10 +71,10 @@ proptest! {
     fn a_request_with_no_image_gains_the_tool_and_nothing_else(texts in vec("[^!;i]{0,30}", 1..5), pretty: bool) {
         let body = json!({"x": [0.5, {"content": []}], "messages": texts.iter().flat_map(|text| [assistant(text), user(text)]).collect::<Vec<_>>()});
         let body = if pretty { format!("{body:#}") } else { body.to_string() };
-        let bytes = Bytes::from(body.clone());
-        let conversation = Conversation { tools: vec!["7".into()], ..Conversation::new(ChatRequest::parse(&bytes).unwrap()) };
-        let plan = Plan { tools: true, forced: false, replay: true, shown: false, images: Images::All, fault: ImageFault::Blind };
-        prop_assert_eq!(conversation.compose(plan).concat(), format!("{},\"tools\":[7]}}", body.strip_suffix('}').unwrap()).into_bytes());
+        let mut conversation = Conversation::read(body.clone().into(), &SideRequests::new(&[]), Sender::Other).unwrap();
+        conversation.offer(&[Tool { name: "draw_picture", schema: "7".into() }]);
+        let plan = Plan { tools: Tools::Offered, past: Past::Calls, ..Plan::BARE };
+        prop_assert_eq!(conversation.compose(plan, &[]).concat(), format!("{},\"tools\":[7]}}", body.strip_suffix('}').unwrap()).into_bytes());
     }
 }
 
@@ -81,12 +82,13 @@ proptest! {
 #[test]
 fn megabytes_of_awkward_text_are_scanned_to_the_end() {
     let rising: String = (1..2000).map(|length| "`".repeat(length) + " ").collect();
-    for awkward in ["![", "`", "` ``", "](", "![a](", "<img ", ";base64,", "[a](b)", "![\n"]
-        .map(|unit| unit.repeat(1 << 19))
-        .into_iter()
-        .chain([rising])
+    for awkward in
+        ["![", "`", "` ``", "](", "![a](", "<img ", ";base64,", "[a](b)", "![\n", "://", "data:image;base64,A\n"]
+            .map(|unit| unit.repeat(1 << 19))
+            .into_iter()
+            .chain([rising])
     {
-        let text = format!("x ![ {awkward}\n\n![a](b)");
-        assert_eq!(markup::scan(&text).last().unwrap().1, markup::Mark::Image { alt: "a" });
+        let text = format!("x ![ {awkward}\n\n![a](data:image)");
+        assert!(matches!(markup::scan(&text, Scope::Prose).last().unwrap().1, Mark::ImageData { .. }));
     }
 }

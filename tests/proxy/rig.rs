@@ -141,6 +141,11 @@ impl Rig {
         self.chat(&[user(text)]).await
     }
 
+    /// From a client that has tools of its own.
+    pub(crate) async fn say_with_tools(&self, text: &str) -> Answer {
+        self.send(&and(streamed(&[user(text)]), their_tools(&["search"]))).await
+    }
+
     /// A chat that runs by itself. Aborting the task is the user's Stop.
     pub(crate) fn begin(&self, text: &str) -> tokio::task::JoinHandle<Answer> {
         tokio::spawn(answer_to(self.post(CHAT, &streamed(&[user(text)]))))

@@ -56,7 +56,7 @@ async fn recorded_streams_arrive_byte_for_byte() {
     for body in names.map(recorded) {
         let pieces: Vec<Step> = body.as_bytes().chunks(97).map(|piece| Step::Send(piece.to_vec().into())).collect();
         rig.upstream.script(move |_| Reply::events(pieces.clone()));
-        assert_eq!(rig.say("hi").await.raw, body);
+        assert_eq!(rig.say_with_tools("hi").await.raw, body);
     }
 }
 
@@ -159,7 +159,8 @@ async fn tokens_arrive_as_they_come_and_a_client_that_leaves_closes_the_upstream
     rig.upstream
         .script(move |_| Reply::events(vec![Step::Send(start.clone().into()), Step::Await(CancellationToken::new())]));
     for path in [CHAT, "/v1/responses"] {
-        read_until(&mut rig.post(path, &streamed(&[user("hi")])).send().await.unwrap(), "search").await;
+        let request = and(streamed(&[user("hi")]), their_tools(&["search"]));
+        read_until(&mut rig.post(path, &request).send().await.unwrap(), "search").await;
         until("the stream is closed", || rig.upstream.open() == 0).await;
     }
 

@@ -27,6 +27,13 @@ pub fn command(program: impl AsRef<std::ffi::OsStr>, home: &Path) -> Command {
     command
 }
 
+/// See [`Process::mebibytes`].
+pub fn mebibytes(pid: u32, field: &str) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+}
+
 impl Process {
     pub async fn start(command: &mut Command, home: &Path) -> Self {
         let log = home.join("log");
@@ -49,6 +56,11 @@ impl Process {
 
     pub fn log(&self) -> String {
         fs::read_to_string(&self.log).unwrap_or_default()
+    }
+
+    /// A figure from Linux, in MiB: `VmHWM` for the peak, `VmRSS` for now.
+    pub fn mebibytes(&self, field: &str) -> f64 {
+        mebibytes(self.child.id(), field)
     }
 
     pub fn terminate(&self) {

@@ -15,10 +15,12 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// For an answer in which no model had a part.
-    pub fn nothing() -> Self {
-        let tokens = json!({"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0});
-        Self { tokens: Some(tokens), timings: None, is_apart: true }
+    /// Makes sure that there are counts, for a client that asked for them.
+    pub fn fill_in_zeros(&mut self) {
+        if self.tokens.is_none() {
+            self.tokens = Some(json!({"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}));
+            self.is_apart = true;
+        }
     }
 
     pub(super) fn read(answer: Json) -> Option<Self> {
@@ -40,10 +42,18 @@ impl Usage {
         self.timings = newer.timings.or(self.timings.take());
     }
 
-    /// Takes in a further round.
+    /// Takes in a further round. Frontends read the prompt's count as the size of the context, so that is the last
+    /// round's. What the model wrote, and what it cost, is summed.
     pub fn add_round(&mut self, mut round: Self) {
-        if let (Some(earlier), Some(tokens)) = (&self.tokens, &mut round.tokens) {
-            add(tokens, earlier);
+        if let (Some(Value::Object(earlier)), Some(Value::Object(tokens))) = (&self.tokens, &mut round.tokens) {
+            for (key, value) in
+                earlier.iter().filter(|(key, _)| key.starts_with("completion") || key.starts_with("cost"))
+            {
+                add(tokens.entry(key).or_insert(Value::Null), value);
+            }
+            if let (Some(total), Some(written)) = (tokens.get_mut("total_tokens"), earlier.get("completion_tokens")) {
+                add(total, written);
+            }
         }
         self.update(round);
     }

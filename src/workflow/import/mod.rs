@@ -44,12 +44,12 @@ pub struct Proposal {
     /// What else was changed.
     pub changes: Vec<String>,
     /// What the user should look at.
-    pub doubts: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 pub fn propose(file: &[u8]) -> Result<Proposal, Error> {
-    let (defaults, slots, changes, doubts) = Default::default();
-    let mut proposal = Proposal { graph: source::read(file)?, defaults, slots, changes, doubts };
+    let (defaults, slots, changes, warnings) = Default::default();
+    let mut proposal = Proposal { graph: source::read(file)?, defaults, slots, changes, warnings };
     let nodes = proposal.graph.0.len();
 
     proposal.settle_switches();
@@ -76,7 +76,7 @@ pub fn propose(file: &[u8]) -> Result<Proposal, Error> {
         checked => checked?,
     };
     if !proposal.slots.contains_key(&Param::Seed) {
-        proposal.doubts.push("no seed was found, so the same prompt will give the same picture".into());
+        proposal.warnings.push("no seed was found, so the same prompt will give the same picture".into());
     }
     Ok(proposal)
 }

@@ -49,7 +49,7 @@ impl Proposal {
         };
         let output = outputs.iter().copied().max_by_key(merit).ok_or(Error::NoOutput)?.to_owned();
         if outputs.iter().filter(|node| saves(node)).count() > 1 {
-            self.doubts.push(format!("several nodes save a picture; node {output} was taken as the result"));
+            self.warnings.push(format!("several nodes save a picture; node {output} was taken as the result"));
         }
         if graph.class(&output) == "SaveImageWebsocket" {
             self.graph.0[&output]["class_type"] = "PreviewImage".into();

@@ -92,7 +92,7 @@ impl Proposal {
         {
             return Err(Error::Unfillable { node: node.into(), name: format!("%{name}%") });
         }
-        self.doubts
+        self.warnings
             .push("SillyTavern keeps the size, steps and model in its own settings; put yours under [defaults]".into());
         Ok(())
     }

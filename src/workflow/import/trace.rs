@@ -160,14 +160,14 @@ impl Proposal {
             (Param::Prompt, Some(old)) => {
                 self.changes.push(format!("replaced the whole prompt, any trigger word included: {old}"))
             }
-            (Param::Prompt, None) => self.doubts.push(format!(
+            (Param::Prompt, None) => self.warnings.push(format!(
                 "the prompt of node {node} was computed by other nodes; they are bypassed, with anything that they \
                  added"
             )),
             (_, Some(old)) => drop(self.defaults.insert(param, old)),
             // With no default to take, a placeholder would change the picture.
             (_, None) => {
-                return self.doubts.push(format!(
+                return self.warnings.push(format!(
                     "the {param} of node {node} is computed by other nodes, so the model cannot set it"
                 ));
             }
@@ -188,7 +188,7 @@ impl Proposal {
                     .map(slot)
                     .take(1),
             );
-            self.doubts.extend(
+            self.warnings.extend(
                 positive.first().map(|(node, _)| format!("no sampler was found; the prompt of node {node} is a guess")),
             );
         }
@@ -212,7 +212,7 @@ impl Proposal {
             .filter(|input| TEXTS.contains(&input.name) && self.graph.source(input.node, "clip").is_some());
         let fixed = encoders
             .filter(|input| input.class.contains("Encode") && constant(&self.graph, input.value).is_some_and(is_fixed));
-        self.doubts.extend(
+        self.warnings.extend(
             fixed.map(|input| format!("node {} keeps a {} of its own: {}", input.node, input.name, input.value)),
         );
     }
@@ -230,7 +230,7 @@ impl Proposal {
             return;
         };
         if graph.inputs().any(|input| link(input.value) == Some((&main, 1))) {
-            self.doubts.push(format!(
+            self.warnings.push(format!(
                 "the mask of node {main} is used, and an edit has none: only transparent parts will be repainted"
             ));
         }
@@ -242,10 +242,10 @@ impl Proposal {
         };
         for (node, name) in graph.inputs().filter(is_extra).map(slot).collect::<Vec<_>>() {
             self.graph.inputs_mut(&node).map(|inputs| inputs.shift_remove(&name));
-            self.doubts.push(format!("an edit has one picture, so {name} of node {node} was disconnected"));
+            self.warnings.push(format!("an edit has one picture, so {name} of node {node} was disconnected"));
         }
         let left = self.graph.ancestors([output]).into_iter().filter(|node| others.contains(node));
-        self.doubts.extend(
+        self.warnings.extend(
             left.map(|node| {
                 format!("node {node} still loads its own picture, which must stay in ComfyUI's input folder")
             }),
@@ -269,7 +269,7 @@ impl Proposal {
         };
         let mut wanted = vec![(Param::Seed, named(&["seed", "noise_seed"]))];
         if samplers.len() > 1 {
-            self.doubts.push(
+            self.warnings.push(
                 "there are several samplers, whose steps may depend on each other; only their seed can be set".into(),
             );
         } else {
@@ -292,7 +292,7 @@ impl Proposal {
             self.place(param, &slots);
         }
         if !(self.has(Param::Width) || self.has(Param::Image)) {
-            self.doubts.push("no size was placed, so the model cannot choose the picture's shape".into());
+            self.warnings.push("no size was placed, so the model cannot choose the picture's shape".into());
         }
     }
 }

@@ -1,0 +1,208 @@
+//! The client's request with all that we know of it, and the upstream's request that is made from it.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+
+use super::{
+    history::{History, TooManyMarks, whole_text},
+    intent::Intent,
+    markup::Scope,
+    recovery::{Images, Latest, Past, Plan, Tools},
+    replay::{Exchange, Position, Replayer},
+    side_requests::SideRequests,
+    words::Sender,
+};
+use crate::{
+    api::{
+        AnswerEdit, Attachment, Edits, Message, PromptEdit, Role, TurnEdit,
+        calls::{Others, Toolbox},
+        completions::Request,
+    },
+    draw::Tool,
+    pictures::{Id, Record},
+    wire::json,
+    wording::{model as to_model, tool::DRAW_NAME},
+};
+
+/// Only the end of a trailing assistant turn matters to what is written after it.
+const LEAD_IN: usize = 64 * 1024;
+
+/// It is filled in before the first round, and does not change after that.
+pub struct Conversation {
+    pub request: Request,
+    pub intent: Intent,
+    pub history: History,
+    /// Of the pictures in the history that really are ours.
+    pub records: HashMap<Id, Record>,
+    pub toolbox: Toolbox,
+    /// The schemas of `toolbox.ours`.
+    schemas: Vec<Bytes>,
+    /// The latest picture, for the model to see.
+    pub latest: Option<LatestPicture>,
+    /// The text of a trailing assistant turn, which the client shows before our answer.
+    pub lead_in: String,
+}
+
+pub struct LatestPicture {
+    /// The user turn that follows it.
+    pub turn: usize,
+    pub data_url: Arc<str>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Unreadable {
+    NotAChat,
+    TooManyValues,
+    TooManyMarks,
+}
+
+impl Conversation {
+    /// This takes time in proportion to the body.
+    pub fn read(body: Bytes, side_requests: &SideRequests, sender: Sender) -> Result<Self, Unreadable> {
+        let request = Request::parse(body).map_err(|why| match why {
+            json::Error::Syntax => Unreadable::NotAChat,
+            json::Error::TooManyValues => Unreadable::TooManyValues,
+        })?;
+        let intent = Intent::of(&request, side_requests, sender);
+        let scope = if intent == Intent::SideRequest { Scope::Everything } else { Scope::Prose };
+        let history = History::read(&request, scope).map_err(|TooManyMarks| Unreadable::TooManyMarks)?;
+        let last = request.turn(request.last_index());
+        let mut lead_in = String::new();
+        if last.role() == Role::Assistant {
+            let text = whole_text(last);
+            lead_in = text.split_at(text.floor_char_boundary(text.len().saturating_sub(LEAD_IN))).1.to_owned();
+        }
+        Ok(Self {
+            request,
+            intent,
+            history,
+            records: HashMap::new(),
+            toolbox: Toolbox::default(),
+            schemas: Vec::new(),
+            latest: None,
+            lead_in,
+        })
+    }
+
+    /// Offers these tools, if the request has room for them. A client's tool of the same name wins.
+    pub fn offer(&mut self, tools: &[Tool]) {
+        let request = &self.request;
+        if !self.intent.may_draw() || !request.has_room_for_tools() || request.has_tool(DRAW_NAME) {
+            return;
+        }
+        for tool in tools.iter().filter(|tool| !request.has_tool(tool.name)) {
+            self.toolbox.ours.push(tool.name);
+            self.schemas.push(tool.schema.clone());
+        }
+        if !request.has_tools() {
+            self.toolbox.others = Others::Us;
+        }
+    }
+
+    pub fn withdraw_tools(&mut self) {
+        self.toolbox = Toolbox::default();
+        self.schemas.clear();
+    }
+
+    /// The places in the history's images of those that are left out.
+    pub fn lost_images(&self, sent: Images) -> impl DoubleEndedIterator<Item = usize> {
+        let images = &self.history.images;
+        (0..images.len()).filter(move |&place| match sent {
+            Images::All => false,
+            Images::UserTurns => images[place].role != Role::User,
+            Images::Newest => place + 1 < images.len(),
+            Images::None => true,
+        })
+    }
+
+    /// About how many bytes [`Self::compose`] has to go through.
+    pub fn size(&self) -> usize {
+        self.request.body().len() + self.records.len() * 2048
+    }
+
+    /// The body of one attempt. `exchanges` are this answer's rounds so far.
+    pub fn compose(&self, plan: Plan, exchanges: &[Exchange]) -> Vec<Bytes> {
+        let request = &self.request;
+        let mut edits = Edits {
+            turns: self.prompt_edits(plan),
+            appended: Vec::new(),
+            tools: if plan.tools == Tools::None { &[] } else { &self.schemas },
+            forced_tool: if plan.tools == Tools::Forced { Some(DRAW_NAME) } else { None },
+        };
+        let last = request.last_index();
+        let mut trailing = None;
+        let mut replayer = Replayer::new(&self.records, &request.model, plan.past);
+        for (&index, answer) in &self.history.answers {
+            if index == last {
+                trailing = Some(replayer.edit(request.turn(index), answer, Position::Trailing));
+            } else {
+                edits
+                    .turns
+                    .push((index, TurnEdit::Answer(replayer.edit(request.turn(index), answer, Position::Earlier))));
+            }
+        }
+        if request.turn(last).role() == Role::Assistant {
+            edits.turns.extend(self.trailing_edit(trailing, plan.past, exchanges).map(|edit| (last, edit)));
+        } else {
+            edits.appended = self.exchange_messages("", plan.past, exchanges);
+        }
+        request.edited(edits)
+    }
+
+    /// A trailing assistant turn is the start of this answer. Once the answer has a round, it is part of that round,
+    /// since servers refuse two assistant turns in a row.
+    fn trailing_edit<'a>(
+        &'a self,
+        edit: Option<AnswerEdit<'a>>,
+        past: Past,
+        exchanges: &'a [Exchange],
+    ) -> Option<TurnEdit<'a>> {
+        let ends_at_picture = |edit: &AnswerEdit| !edit.before.is_empty() && edit.text.as_deref() == Some("");
+        if exchanges.is_empty() && !edit.as_ref().is_some_and(ends_at_picture) {
+            return edit.map(TurnEdit::Answer);
+        }
+        let AnswerEdit { mut before, text, .. } = edit.unwrap_or_default();
+        let start = text.unwrap_or_else(|| whole_text(self.request.turn(self.request.last_index())));
+        before.extend(self.exchange_messages(&start, past, exchanges));
+        Some(TurnEdit::Replace(before))
+    }
+
+    /// The first round continues `start`.
+    fn exchange_messages<'a>(&self, mut start: &str, past: Past, exchanges: &'a [Exchange]) -> Vec<Message<'a>> {
+        let mut messages = Vec::new();
+        for exchange in exchanges {
+            let text = continued(std::mem::take(&mut start), &exchange.text);
+            messages.extend(exchange.messages(&text, past, &self.request.model));
+        }
+        messages
+    }
+
+    fn prompt_edits(&self, plan: Plan) -> Vec<(usize, TurnEdit<'_>)> {
+        let mut edits: BTreeMap<usize, PromptEdit> = BTreeMap::new();
+        for (&turn, texts) in &self.history.reworded {
+            edits.entry(turn).or_default().texts = texts;
+        }
+        for place in self.lost_images(plan.images) {
+            edits.entry(self.history.images[place].turn).or_default().images_dropped += 1;
+        }
+        for edit in edits.values_mut().filter(|edit| edit.images_dropped > 0) {
+            edit.note = Some(to_model::images_removed(edit.images_dropped, plan.fault));
+        }
+        if let Some(latest) = &self.latest
+            && plan.latest == Latest::Attached
+        {
+            let attachment = Attachment { data_url: &latest.data_url, caption: to_model::PICTURE_ATTACHED };
+            edits.entry(latest.turn).or_default().attachment = Some(attachment);
+        }
+        edits.into_iter().map(|(turn, edit)| (turn, TurnEdit::Prompt(edit))).collect()
+    }
+}
+
+/// All of an assistant turn that began with `start` and went on with `text`. llama.cpp repeats the start in its reply.
+pub(super) fn continued<'t>(start: &str, text: &'t str) -> std::borrow::Cow<'t, str> {
+    if text.starts_with(start.trim_end()) { text.into() } else { [start, text].concat().into() }
+}

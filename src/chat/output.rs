@@ -1,0 +1,111 @@
+//! The answer together with its way to the client.
+
+use std::time::Duration;
+
+use hyper::header::{ETAG, HeaderMap};
+
+use super::{
+    answer::Answer,
+    ending::{self, Committed, Ending, Stop},
+    gate::Author,
+};
+use crate::{
+    api::{Finish, Framing},
+    net::outlet::{Exit, Medium, Outlet, SILENCE},
+    wording::user as to_user,
+};
+
+/// How long the headers of a request that we hold may wait for the upstream's status.
+pub(super) const HEADERS_WAIT: Duration = Duration::from_secs(9);
+
+pub(super) struct Output {
+    pub answer: Answer,
+    pub outlet: Outlet,
+    /// The upstream's latest headers, for an answer that is not streamed.
+    pub headers: HeaderMap,
+    /// Whether a picture stands in the answer.
+    pub has_picture: bool,
+}
+
+impl Output {
+    pub(super) fn new(answer: Answer, outlet: Outlet) -> Self {
+        Self { answer, outlet, headers: HeaderMap::new(), has_picture: false }
+    }
+
+    pub(super) fn flush(&mut self) {
+        self.outlet.put(self.answer.take());
+    }
+
+    pub(super) fn say(&mut self, markdown: &str) {
+        self.answer.say(markdown);
+        self.flush();
+    }
+
+    pub(super) fn warn(&mut self, text: &str) {
+        self.say(&to_user::warning(text));
+    }
+
+    pub(super) fn progress(&mut self, line: &str) {
+        self.answer.progress(line);
+        self.flush();
+    }
+
+    /// Fills the silences from now on. The first keep-alive commits us to a 200, and comes after `wait`.
+    pub(super) fn keep_alive(&self, wait: Duration) {
+        let medium = if self.answer.framing() == Framing::Stream { Medium::Events } else { Medium::Json };
+        self.outlet.keep_alive(medium, wait);
+    }
+
+    /// From here on the ending is ours to write, and the silences are ours to fill.
+    pub(super) fn take_over(&mut self) {
+        self.answer.take_over();
+        self.keep_alive(SILENCE);
+    }
+
+    fn committed(&self) -> Committed {
+        match self.answer.author() {
+            _ if self.has_picture => Committed::Picture,
+            _ if !self.outlet.is_open() => Committed::Nothing,
+            author => Committed::Open(author),
+        }
+    }
+
+    pub(super) async fn end(mut self, outcome: Result<Finish, Stop>) -> Exit {
+        let ending = match outcome {
+            Ok(finish) if self.answer.author() == Author::Us => return self.finish(&finish),
+            Ok(_) => return Exit::Complete,
+            Err(stop) => ending::choose(stop, self.committed()),
+        };
+        match ending {
+            Ending::Respond(response) => Exit::Respond(response),
+            Ending::PassOn(rest) => {
+                self.outlet.put(rest);
+                Exit::Complete
+            }
+            Ending::Cut => {
+                // hyper discards what it has not written when a body fails, so it is given a turn to write first.
+                self.outlet.drained().await;
+                tokio::task::yield_now().await;
+                Exit::Cut
+            }
+            Ending::Explain { why, finish } => {
+                self.say(&to_user::no_reply(&why));
+                self.finish(&finish)
+            }
+            Ending::Fail { why, error } => {
+                self.say(&to_user::no_reply(&why));
+                self.outlet.put(self.answer.fail(&error));
+                Exit::Complete
+            }
+        }
+    }
+
+    fn finish(mut self, finish: &Finish) -> Exit {
+        if self.answer.framing() == Framing::Stream {
+            self.outlet.put(self.answer.finish(finish));
+            return Exit::Complete;
+        }
+        self.headers.remove(ETAG);
+        self.outlet.end_with_json(self.headers, vec![self.answer.finish(finish)])
+    }
+}

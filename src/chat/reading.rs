@@ -1,0 +1,181 @@
+//! Reads the upstream's response to one attempt into the answer.
+
+use std::time::Duration;
+
+use http_body_util::BodyExt;
+use hyper::{StatusCode, header::HeaderMap};
+use tokio::time::timeout;
+
+use super::{
+    MAX_BODY,
+    conversation::Conversation,
+    ending::{Place, Refusal, Stop},
+    gate::{Author, Gate, Mode, Round},
+    output::Output,
+    relay::{self, Fault, Relay, Whole},
+};
+use crate::{
+    api::Framing,
+    gpu::GpuLease,
+    net::{self, Failure, Response, budget::WhenFull, outlet::SILENCE},
+    tasks,
+    upstream::{ResponseBody, refusal},
+    wire::sse::MAX_EVENT,
+    wording::user as to_user,
+};
+
+/// What came of a round.
+pub(super) enum Heard {
+    Round(Box<Round>),
+    /// The upstream's response, in which we have nothing to add or to take out.
+    Untouched(Response),
+}
+
+/// When a round's text is shown.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Showing {
+    Always,
+    /// The model was told to call. If it does not, its text is likely to claim a picture.
+    WithACall,
+}
+
+pub(super) struct Reading<'r> {
+    pub conversation: &'r Conversation,
+    pub showing: Showing,
+    pub output: &'r mut Output,
+}
+
+impl Reading<'_> {
+    fn gate(&self, mode: Mode) -> Gate {
+        Gate::new(mode, &self.conversation.toolbox, self.output.answer.since_block().to_owned())
+    }
+
+    fn conclude(&mut self, round: &mut Round, mode: Mode) {
+        let answer = &mut self.output.answer;
+        if answer.author() == Author::Us {
+            if self.showing == Showing::Always || !round.ours.is_empty() {
+                answer.show(round, mode);
+            }
+            answer.count(round);
+        }
+        self.output.flush();
+    }
+
+    pub(super) async fn whole(
+        mut self,
+        status: StatusCode,
+        headers: HeaderMap,
+        body: ResponseBody,
+    ) -> Result<Heard, Stop> {
+        let limit = if status == StatusCode::OK { MAX_BODY } else { MAX_EVENT };
+        let body = net::read(body, limit, WhenFull::Overdraw).await;
+        let body = body.map_err(|why| Failure::upstream(format!("the upstream's answer cannot be read: {why}")))?;
+        if status != StatusCode::OK {
+            return Err(Stop::Refused(Box::new(Refusal { status, headers, body, place: Place::Body })));
+        }
+        let gate = self.gate(Mode::Gathered);
+        let to_read = body.clone();
+        let whole = tasks::by_size(body.len(), move || relay::read_whole(&to_read, gate)).await;
+        let is_untouched = self.output.answer.author() == Author::Upstream && !self.output.outlet.is_open();
+        match whole {
+            Whole::Error(_) => Err(Stop::Refused(Box::new(Refusal { status, headers, body, place: Place::Success }))),
+            Whole::Round { mut round, needs_us } if needs_us || !is_untouched || self.output.answer.has_preface() => {
+                self.output.answer.take_over();
+                self.output.answer.keep_body(body);
+                self.output.headers = headers;
+                self.conclude(&mut round, Mode::Gathered);
+                Ok(Heard::Round(round))
+            }
+            Whole::NoCompletion if !is_untouched => {
+                Err(Failure::upstream("the upstream's answer is not a chat completion").into())
+            }
+            Whole::Round { .. } | Whole::NoCompletion => {
+                Ok(Heard::Untouched(net::respond(status, headers, net::full(body))))
+            }
+        }
+    }
+
+    pub(super) async fn stream(
+        mut self,
+        headers: HeaderMap,
+        mut body: ResponseBody,
+        lease: Option<&GpuLease>,
+    ) -> Result<Heard, Stop> {
+        self.output.answer.follow_stream(&self.conversation.request.model);
+        let mode = match (self.output.answer.framing(), self.showing) {
+            (Framing::Whole, _) => Mode::Gathered,
+            (Framing::Stream, Showing::WithACall) => Mode::Forced,
+            (Framing::Stream, Showing::Always) => Mode::Live,
+        };
+        if mode != Mode::Gathered {
+            self.output.outlet.open_with(headers);
+        }
+        let mut relay = Relay::new(self.gate(mode));
+        let broken = match self.follow(&mut relay, &mut body, lease).await {
+            Ok(broken) => broken,
+            Err(Fault::Refused { error, rest }) => return Err(Box::pin(self.refused(error, rest, body)).await),
+            Err(Fault::Reported(error)) => Some(refusal::message(&error)),
+            Err(Fault::TooLarge) => {
+                self.output.answer.take_over();
+                Some("the upstream sent an event or a call of more than 16 MiB".into())
+            }
+        };
+        let mut round = Box::new(relay.finish(&mut self.output.answer));
+        self.conclude(&mut round, mode);
+        match (self.output.answer.author(), broken) {
+            (Author::Us, _) if round.finish.is_some() => Ok(Heard::Round(round)),
+            (Author::Us, None) => Err(Stop::Broken(to_user::STREAM_CUT.into())),
+            (_, Some(why)) => Err(Stop::Broken(why)),
+            (Author::Upstream | Author::Both, None) => Ok(Heard::Round(round)),
+        }
+    }
+
+    /// Relays the stream to its end. Returns why its connection broke, if it did.
+    async fn follow(
+        &mut self,
+        relay: &mut Relay,
+        body: &mut ResponseBody,
+        lease: Option<&GpuLease>,
+    ) -> Result<Option<String>, Fault> {
+        let output = &mut *self.output;
+        let mut kept_alive = None;
+        loop {
+            // A silence is ours to fill only if it may be ours that there is one.
+            let keeps_alive = relay.is_holding() || output.answer.author() != Author::Upstream;
+            if kept_alive.replace(keeps_alive) != Some(keeps_alive) {
+                if keeps_alive { output.keep_alive(SILENCE) } else { output.outlet.allow_silence() }
+            }
+            output.outlet.drained().await;
+            let bytes = match body.frame().await {
+                Some(Ok(frame)) => frame.into_data().unwrap_or_default(),
+                end => {
+                    relay.push_end(&mut output.answer)?;
+                    return Ok(end
+                        .and_then(Result::err)
+                        .map(|why| format!("{} ({})", to_user::STREAM_CUT, net::cause(&why))));
+                }
+            };
+            if let Some(lease) = lease {
+                lease.note_progress();
+            }
+            relay.push(&bytes, &mut output.answer)?;
+            output.flush();
+            if relay.is_done() && output.answer.author() == Author::Us {
+                return Ok(None);
+            }
+        }
+    }
+
+    async fn refused(self, error: String, mut rest: Vec<u8>, body: ResponseBody) -> Stop {
+        self.output.flush();
+        if let Ok(Ok(more)) = timeout(Duration::from_secs(1), net::read(body, MAX_EVENT, WhenFull::Overdraw)).await {
+            rest.extend_from_slice(&more);
+        }
+        Stop::Refused(Box::new(Refusal {
+            status: StatusCode::OK,
+            headers: HeaderMap::new(),
+            body: rest.into(),
+            place: Place::Stream(error),
+        }))
+    }
+}

@@ -1,0 +1,201 @@
+//! OpenAI's Images API.
+
+mod fields;
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use fields::{Packaging, Wish};
+use hyper::{
+    Request, StatusCode,
+    body::Incoming,
+    header::{CONTENT_TYPE, HOST, HeaderMap, HeaderValue},
+};
+use serde_json::json;
+
+use super::body;
+use crate::{
+    api,
+    app::App,
+    comfy,
+    draw::{self, Drawing, Finished, Order, Writer, given_seed},
+    net::{
+        Failure, Response, Side, budget, error_body, header,
+        outlet::{Exit, Medium, Outlet},
+    },
+    pictures::{Call, Caller, Origin, link, preview},
+    tasks, upstream,
+    wire::splice::Runs,
+    wording::{tool, user as to_user},
+    workflow::Purpose,
+};
+
+/// How long a failure can still have its own status. After that, white space keeps the client from giving up: proxies
+/// commonly do so after a minute of silence.
+const STATUS_WAIT: Duration = Duration::from_secs(45);
+
+pub(super) async fn handle(app: &Arc<App>, request: Request<Incoming>, caller: Caller, purpose: Purpose) -> Response {
+    let (head, body) = request.into_parts();
+    let wish = match read(app, &head.headers, body, purpose).await {
+        Ok(wish) => wish,
+        Err(failure) => return refuse(failure),
+    };
+    let job = Job { app: app.clone(), headers: head.headers, caller, purpose, wish };
+    let outlet = Outlet::default();
+    outlet.keep_alive(Medium::Json, STATUS_WAIT);
+    let work = {
+        let outlet = outlet.clone();
+        async move {
+            match job.run().await {
+                Ok(body) => outlet.end_with_json(HeaderMap::new(), body),
+                Err(failure) if outlet.is_open() => {
+                    let error = error_body(failure.side, &failure.message).to_string();
+                    outlet.end_with_json(HeaderMap::new(), vec![error.into()])
+                }
+                Err(failure) => Exit::Respond(refuse(failure)),
+            }
+        }
+    };
+    outlet.respond(Box::pin(work)).await
+}
+
+fn refuse(failure: Failure) -> Response {
+    // OpenAI's SDKs would otherwise draw twice more. Where nothing was drawn for want of room, they may.
+    let may_retry = failure.side == Side::Proxy && failure.status == StatusCode::SERVICE_UNAVAILABLE;
+    let mut response = failure.into_response();
+    if !may_retry {
+        response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
+    }
+    response
+}
+
+async fn read(app: &App, headers: &HeaderMap, body: Incoming, purpose: Purpose) -> Result<Wish, Failure> {
+    let body = body::read(body).await?;
+    app.studio.vouch_for(headers).await?;
+    let content_type = header(headers, CONTENT_TYPE).to_owned();
+    let snapshot = app.catalog.snapshot();
+    tasks::by_size(body.len(), move || Wish::read(&content_type, &body, purpose, &snapshot)).await
+}
+
+struct Job {
+    app: Arc<App>,
+    headers: HeaderMap,
+    caller: Caller,
+    purpose: Purpose,
+    wish: Wish,
+}
+
+/// The answer so far.
+#[derive(Default)]
+struct Results {
+    /// The elements of `data`, with commas between.
+    entries: Runs,
+    count: usize,
+    /// What is missing, or is not as it was asked for.
+    warnings: Vec<String>,
+}
+
+impl Results {
+    fn add(&mut self, entry: impl IntoIterator<Item = Bytes>) {
+        self.entries.copy(if self.count > 0 { "," } else { "" });
+        entry.into_iter().for_each(|run| self.entries.add(run));
+        self.count += 1;
+    }
+
+    fn into_body(self) -> Vec<Bytes> {
+        let start = format!("{{\"created\":{},\"data\":[", api::now());
+        let end =
+            if self.warnings.is_empty() { "]}".into() } else { format!("],\"warnings\":{}}}", json!(self.warnings)) };
+        [start.into()].into_iter().chain(self.entries.finish()).chain([end.into()]).collect()
+    }
+}
+
+impl Job {
+    async fn run(self) -> Result<Vec<Bytes>, Failure> {
+        let drawings: Vec<Drawing> = (0..self.wish.count).map(|number| self.start(number)).collect();
+        let mut results = Results::default();
+        let mut first_error = None;
+        for drawing in drawings {
+            match drawing.finish(drop).await {
+                Ok(finished) => self.pack(&finished, &mut results).await,
+                Err(error) => {
+                    results.warnings.push(format!("one of the pictures was not drawn: {error}"));
+                    first_error.get_or_insert(error);
+                }
+            }
+        }
+        // Pictures that exist are delivered, even if others of the n failed.
+        match first_error {
+            Some(error) if results.count == 0 => Err(failure(&error)),
+            _ => Ok(results.into_body()),
+        }
+    }
+
+    fn start(&self, number: u64) -> Drawing {
+        let mut arguments = self.wish.arguments.clone();
+        // One seed would give one picture n times.
+        if let Some(seed) = given_seed(&arguments) {
+            arguments.insert("seed".into(), seed.wrapping_add(number).into());
+        }
+        let studio = &self.app.studio;
+        studio.draw(Order {
+            arguments,
+            source: self.wish.source.clone(),
+            writer: Writer::Model,
+            reviewer: studio.reviewer(None),
+            credentials: upstream::credentials(&self.headers),
+        })
+    }
+
+    /// A picture that cannot be converted or stored is sent as it is, rather than lost.
+    async fn pack(&self, finished: &Finished, results: &mut Results) {
+        results.warnings.extend(finished.lost.iter().map(|why| to_user::output_lost(why)));
+        let call = Call {
+            id: Call::new_id(),
+            name: tool::name_for(self.purpose).into(),
+            arguments: json!({"prompt": finished.prompt()}).to_string(),
+            result: finished.tool_result(),
+            signature: None,
+        };
+        let record = finished.record(call, Origin::new(&self.caller));
+        for (id, picture) in &finished.pictures {
+            let format = match self.wish.packaging {
+                Packaging::Base64(format) => format.unwrap_or(picture.format),
+                Packaging::Url => match self.app.store.save(*id, picture, &record).await {
+                    Ok(()) => {
+                        let url = link::url(&self.app.config, header(&self.headers, HOST), &self.headers, *id);
+                        results.add([json!({"url": url}).to_string().into()]);
+                        continue;
+                    }
+                    Err(why) => {
+                        results
+                            .warnings
+                            .push(format!("a picture could not be stored ({}), so it comes as b64_json", why.kind()));
+                        picture.format
+                    }
+                },
+            };
+            let encoded = picture.clone().process(move |picture| match preview::convert(&picture, format) {
+                Ok(converted) => (converted.base64(), None),
+                Err(why) => (picture.base64(), Some(why.to_string())),
+            });
+            let (data, warning) = encoded.await;
+            results.warnings.extend(warning);
+            results.add(["{\"b64_json\":\"".into(), budget::count(data), "\"}".into()]);
+        }
+    }
+}
+
+fn failure(error: &draw::Error) -> Failure {
+    let (status, side) = match error {
+        draw::Error::NoPrompt | draw::Error::LongPrompt | draw::Error::Invalid(_) | draw::Error::NoWorkflow(_) => {
+            (StatusCode::BAD_REQUEST, Side::Client)
+        }
+        draw::Error::Busy => (StatusCode::TOO_MANY_REQUESTS, Side::Comfy),
+        draw::Error::Gpu(_) => (StatusCode::SERVICE_UNAVAILABLE, Side::Upstream),
+        draw::Error::Comfy(comfy::Error::Stalled(_) | comfy::Error::Slow) => (StatusCode::GATEWAY_TIMEOUT, Side::Comfy),
+        draw::Error::Comfy(_) | draw::Error::OutOfMemory(_) => (StatusCode::BAD_GATEWAY, Side::Comfy),
+        draw::Error::Crashed => (StatusCode::INTERNAL_SERVER_ERROR, Side::Proxy),
+    };
+    Failure::new(status, side, error)
+}
