@@ -28,18 +28,28 @@ fn user(text: &str) -> Value {
 }
 
 fn after(answer: &str) -> Value {
-    request("m", &[user("Draw."), json!({"role": "assistant", "content": answer}), user("Thanks.")])
+    request(
+        "m",
+        &[
+            user("Draw."),
+            json!({"role": "assistant", "content": answer}),
+            user("Thanks."),
+        ],
+    )
 }
 
 /// A PNG with smooth areas and grain, about as large as a real picture's.
 fn picture(side: u32) -> Bytes {
     let wave = |x: u32, y: u32, pace: f32| {
-        (100.0 + 50.0 * ((x as f32 / pace).sin() + (y as f32 / pace / 1.3).cos())) as u8 + rand::random_range(0..14)
+        (100.0 + 50.0 * ((x as f32 / pace).sin() + (y as f32 / pace / 1.3).cos())) as u8
+            + rand::random_range(0..14)
     };
     let mut png = std::io::Cursor::new(Vec::new());
-    image::RgbImage::from_fn(side, side, |x, y| image::Rgb([wave(x, y, 9.0), wave(y, x, 23.0), wave(x, y, 61.0)]))
-        .write_to(&mut png, image::ImageFormat::Png)
-        .unwrap();
+    image::RgbImage::from_fn(side, side, |x, y| {
+        image::Rgb([wave(x, y, 9.0), wave(y, x, 23.0), wave(x, y, 61.0)])
+    })
+    .write_to(&mut png, image::ImageFormat::Png)
+    .unwrap();
     png.into_inner().into()
 }
 
@@ -53,10 +63,17 @@ async fn row(name: &str, size: &str, pid: Option<u32>, mut once: impl AsyncFnMut
     while start.elapsed() < Duration::from_millis(1500) || times.len() < 5 {
         times.push(once().await.as_secs_f64() * 1e3);
     }
-    let cpu = pid
-        .zip(before)
-        .map(|(pid, before)| format!("{:.2}", (common::cpu(pid) - before).as_secs_f64() * 1e3 / times.len() as f64));
-    println!("| {name} | {size} | {:.2} | {} |", percentile(&mut times, 0.5), cpu.unwrap_or_default());
+    let cpu = pid.zip(before).map(|(pid, before)| {
+        format!(
+            "{:.2}",
+            (common::cpu(pid) - before).as_secs_f64() * 1e3 / times.len() as f64
+        )
+    });
+    println!(
+        "| {name} | {size} | {:.2} | {} |",
+        percentile(&mut times, 0.5),
+        cpu.unwrap_or_default()
+    );
 }
 
 impl Bench {
@@ -86,20 +103,34 @@ impl Bench {
     }
 
     async fn requests(&self, scale: usize) {
-        let parameters =
-            json!({"type": "object", "properties": {"query": {"type": "string", "description": prose(250, 1)}}});
+        let parameters = json!({"type": "object", "properties": {"query": {"type": "string", "description": prose(250, 1)}}});
         let tool = |n| json!({"type": "function", "function": {"name": format!("tool_{n}"), "description": prose(300, n), "parameters": parameters}});
         let mut with_tools = request("m", &turns(1));
         with_tools["tools"] = (0..36 * scale as u64).map(tool).collect();
-        self.chat("The client's tools", &format!("{} KB", 25 * scale), with_tools, "Paris").await;
+        self.chat(
+            "The client's tools",
+            &format!("{} KB", 25 * scale),
+            with_tools,
+            "Paris",
+        )
+        .await;
 
-        let (draw, mut history) =
-            (Bytes::from(request("m", &[user("/draw a fox --size 64x64")]).to_string()), Vec::new());
+        let (draw, mut history) = (
+            Bytes::from(request("m", &[user("/draw a fox --size 64x64")]).to_string()),
+            Vec::new(),
+        );
         for _ in 0..100 * scale * usize::from(common::is_picked("Pictures in history")) {
-            let answer: Value = serde_json::from_str(&self.post(CHAT, &draw, "Open picture").await).unwrap();
+            let answer: Value =
+                serde_json::from_str(&self.post(CHAT, &draw, "Open picture").await).unwrap();
             history.extend([answer["choices"][0]["message"].clone(), user("Another.")]);
         }
-        self.chat("Pictures in history", &(100 * scale).to_string(), request("m", &history), "Paris").await;
+        self.chat(
+            "Pictures in history",
+            &(100 * scale).to_string(),
+            request("m", &history),
+            "Paris",
+        )
+        .await;
         let megabytes = format!("{scale} MB");
         self.chat(
             "An inline picture in history",
@@ -108,7 +139,13 @@ impl Bench {
             "Paris",
         )
         .await;
-        self.chat("`![` in history", &megabytes, after(&"![".repeat(scale * 500_000)), "Paris").await;
+        self.chat(
+            "`![` in history",
+            &megabytes,
+            after(&"![".repeat(scale * 500_000)),
+            "Paris",
+        )
+        .await;
         self.chat(
             "Backticks in history",
             &megabytes,
@@ -117,17 +154,46 @@ impl Bench {
         )
         .await;
         let call = request(&format!("script:call:{}:0:", 2000 * scale), &turns(1));
-        self.chat("A streamed call to a client's tool", &format!("{} fragments", 2000 * scale), call, "[DONE]").await;
+        self.chat(
+            "A streamed call to a client's tool",
+            &format!("{} fragments", 2000 * scale),
+            call,
+            "[DONE]",
+        )
+        .await;
     }
 
     /// Timed from ComfyUI's finishing to the end of the answer.
     async fn pictures(&self, side: u32) {
-        let (png, draw) = (picture(side), json!({"stream": true, "messages": [user("/draw a fox")]}));
+        let (png, draw) = (
+            picture(side),
+            json!({"stream": true, "messages": [user("/draw a fox")]}),
+        );
         let ways = [
-            ("Picture as a link", "/drawthru/link/v1/chat/completions", &draw, "Open picture"),
-            ("Picture as an attachment", "/drawthru/attachment/v1/chat/completions", &draw, "image_url"),
-            ("Picture inline", "/drawthru/inline/v1/chat/completions", &draw, ";base64,"),
-            ("Picture from the Images API", "/v1/images/generations", &json!({"prompt": "a fox"}), "b64_json"),
+            (
+                "Picture as a link",
+                "/drawthru/link/v1/chat/completions",
+                &draw,
+                "Open picture",
+            ),
+            (
+                "Picture as an attachment",
+                "/drawthru/attachment/v1/chat/completions",
+                &draw,
+                "image_url",
+            ),
+            (
+                "Picture inline",
+                "/drawthru/inline/v1/chat/completions",
+                &draw,
+                ";base64,",
+            ),
+            (
+                "Picture from the Images API",
+                "/v1/images/generations",
+                &json!({"prompt": "a fox"}),
+                "b64_json",
+            ),
         ];
         for (name, path, body, expected) in ways {
             row(
@@ -147,13 +213,15 @@ impl Bench {
 
 async fn import(nodes: usize) {
     let home = tempfile::tempdir().unwrap();
-    let mut graph: Value =
-        serde_json::from_str(&include_str!("../workflows/checkpoint.json").replace("{{", "").replace("}}\"", "\""))
-            .unwrap();
+    let mut graph: Value = serde_json::from_str(
+        &include_str!("../workflows/checkpoint.json")
+            .replace("{{", "")
+            .replace("}}\"", "\""),
+    )
+    .unwrap();
     for node in 0..nodes {
         let before = graph["sample"]["inputs"]["positive"].take();
-        graph[node.to_string()] =
-            json!({"class_type": "FluxGuidance", "inputs": {"conditioning": before, "guidance": 3.5}});
+        graph[node.to_string()] = json!({"class_type": "FluxGuidance", "inputs": {"conditioning": before, "guidance": 3.5}});
         graph["sample"]["inputs"]["positive"] = json!([node.to_string(), 0]);
     }
     std::fs::write(home.path().join("export.json"), graph.to_string()).unwrap();
@@ -174,7 +242,11 @@ async fn import(nodes: usize) {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let (upstream, comfy, home) = (common::upstream(), Comfy::start(Default::default()), tempfile::tempdir().unwrap());
+    let (upstream, comfy, home) = (
+        common::upstream(),
+        Comfy::start(Default::default()),
+        tempfile::tempdir().unwrap(),
+    );
     comfy.world().forgets = true;
     let bench = Bench {
         proxy: common::drawthru(home.path(), &upstream.url, &comfy.server.url).await,
@@ -186,12 +258,20 @@ async fn main() {
         bench.requests(scale).await;
         bench.pictures(side).await;
         import(1000 * scale).await;
-        bench.comfy.world().models = (0..30 * scale).map(|n| format!("checkpoints/model_{n}.safetensors")).collect();
-        row("Start-up", &format!("{} checkpoints", 30 * scale), None, async || {
-            let (home, start) = (tempfile::tempdir().unwrap(), Instant::now());
-            let _started = common::drawthru(home.path(), &upstream.url, &bench.comfy.server.url).await;
-            start.elapsed()
-        })
+        bench.comfy.world().models = (0..30 * scale)
+            .map(|n| format!("checkpoints/model_{n}.safetensors"))
+            .collect();
+        row(
+            "Start-up",
+            &format!("{} checkpoints", 30 * scale),
+            None,
+            async || {
+                let (home, start) = (tempfile::tempdir().unwrap(), Instant::now());
+                let _started =
+                    common::drawthru(home.path(), &upstream.url, &bench.comfy.server.url).await;
+                start.elapsed()
+            },
+        )
         .await;
     }
 }

@@ -41,11 +41,41 @@ fn works() -> [Work; 5] {
         target,
     };
     [
-        work("1 KB chat", request("m", &turns(1)), 16, None, (1, false, 0.5)),
-        work("400 KB history", request("m", &turns(401)), 4, None, (1, false, 0.5)),
-        work("8 MB photo", request("m", &[json!({"role": "user", "content": photo})]), 2, None, (1, false, 0.5)),
-        work("2,000 open streams", request("script:text:5:1000:", &turns(1)), 2000, Some(5), (1, true, 0.5)),
-        work("200 streams at 50 tokens/s", request("script:text:250:20:", &turns(1)), 200, Some(250), (0, false, 1.15)),
+        work(
+            "1 KB chat",
+            request("m", &turns(1)),
+            16,
+            None,
+            (1, false, 0.5),
+        ),
+        work(
+            "400 KB history",
+            request("m", &turns(401)),
+            4,
+            None,
+            (1, false, 0.5),
+        ),
+        work(
+            "8 MB photo",
+            request("m", &[json!({"role": "user", "content": photo})]),
+            2,
+            None,
+            (1, false, 0.5),
+        ),
+        work(
+            "2,000 open streams",
+            request("script:text:5:1000:", &turns(1)),
+            2000,
+            Some(5),
+            (1, true, 0.5),
+        ),
+        work(
+            "200 streams at 50 tokens/s",
+            request("script:text:250:20:", &turns(1)),
+            200,
+            Some(250),
+            (0, false, 1.15),
+        ),
     ]
 }
 
@@ -58,18 +88,30 @@ struct Gateway {
 
 impl Drop for Gateway {
     fn drop(&mut self) {
-        self.peer.iter_mut().for_each(|peer| drop((peer.kill(), peer.wait())));
+        self.peer
+            .iter_mut()
+            .for_each(|peer| drop((peer.kill(), peer.wait())));
     }
 }
 
 fn free_port() -> String {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string()
+    std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
+        .to_string()
 }
 
 async fn start(name: &str, home: &Path, upstream: &str, comfy: &str) -> Gateway {
     if name == "drawthru" {
         let own = common::drawthru(home, upstream, comfy).await;
-        return Gateway { url: own.url.clone(), pid: own.child.id(), peer: None, _own: Some(own) };
+        return Gateway {
+            url: own.url.clone(),
+            pid: own.child.id(),
+            peer: None,
+            _own: Some(own),
+        };
     }
     let (port, mut command) = (free_port(), Command::new(name));
     if name == "nginx" {
@@ -83,25 +125,75 @@ async fn start(name: &str, home: &Path, upstream: &str, comfy: &str) -> Gateway 
             upstream.trim_start_matches("http://")
         );
         std::fs::write(home.join("nginx.conf"), config).unwrap();
-        command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(home);
+        command
+            .args(["-e", "stderr", "-c", "nginx.conf", "-p"])
+            .arg(home);
     } else {
-        command.args(["--host", "127.0.0.1", "--port", &port, "--worker-urls", upstream, "--policy", "round_robin"]);
-        command.args(["--prometheus-host", "127.0.0.1", "--prometheus-port", &free_port()]);
-        command.args(["--log-level", "error", "--disable-retries", "--disable-circuit-breaker"]);
+        command.args([
+            "--host",
+            "127.0.0.1",
+            "--port",
+            &port,
+            "--worker-urls",
+            upstream,
+            "--policy",
+            "round_robin",
+        ]);
+        command.args([
+            "--prometheus-host",
+            "127.0.0.1",
+            "--prometheus-port",
+            &free_port(),
+        ]);
+        command.args([
+            "--log-level",
+            "error",
+            "--disable-retries",
+            "--disable-circuit-breaker",
+        ]);
     }
-    let peer = command.stdout(Stdio::null()).spawn().unwrap_or_else(|why| panic!("{name} must be on the PATH: {why}"));
-    let gateway = Gateway { url: format!("http://127.0.0.1:{port}"), pid: peer.id(), peer: Some(peer), _own: None };
-    support::until(name, || std::net::TcpStream::connect(format!("127.0.0.1:{port}")).is_ok()).await;
+    let peer = command
+        .stdout(Stdio::null())
+        .spawn()
+        .unwrap_or_else(|why| panic!("{name} must be on the PATH: {why}"));
+    let gateway = Gateway {
+        url: format!("http://127.0.0.1:{port}"),
+        pid: peer.id(),
+        peer: Some(peer),
+        _own: None,
+    };
+    support::until(name, || {
+        std::net::TcpStream::connect(format!("127.0.0.1:{port}")).is_ok()
+    })
+    .await;
     gateway
 }
 
 /// Checks every answer. Returns the microseconds that each request, or each token, took.
-async fn drive(url: &str, work: &Work, clients: usize, time: Duration, offers_tool: bool) -> Vec<f64> {
-    let (http, url, end) = (support::client(), format!("{url}/v1/chat/completions"), Instant::now() + time);
+async fn drive(
+    url: &str,
+    work: &Work,
+    clients: usize,
+    time: Duration,
+    offers_tool: bool,
+) -> Vec<f64> {
+    let (http, url, end) = (
+        support::client(),
+        format!("{url}/v1/chat/completions"),
+        Instant::now() + time,
+    );
     let ask = async || {
-        let response =
-            http.post(&url).header("content-type", "application/json").body(work.body.clone()).send().await.unwrap();
-        assert!(response.status() == 200 && (!offers_tool || response.headers()["x-tool-offered"] == "yes"));
+        let response = http
+            .post(&url)
+            .header("content-type", "application/json")
+            .body(work.body.clone())
+            .send()
+            .await
+            .unwrap();
+        assert!(
+            response.status() == 200
+                && (!offers_tool || response.headers()["x-tool-offered"] == "yes")
+        );
         response
     };
     let client = async |place: usize| {
@@ -118,7 +210,10 @@ async fn drive(url: &str, work: &Work, clients: usize, time: Duration, offers_to
         let (mut response, mut text) = (ask().await, String::new());
         while let Some(chunk) = response.chunk().await.unwrap() {
             text += std::str::from_utf8(&chunk).unwrap();
-            while let Some((sent, rest)) = text.split_once('@').and_then(|(_, token)| token.split_once(' ')) {
+            while let Some((sent, rest)) = text
+                .split_once('@')
+                .and_then(|(_, token)| token.split_once(' '))
+            {
                 times.push(START.elapsed().as_secs_f64() * 1e6 - sent.parse::<f64>().unwrap());
                 text = rest.to_owned();
             }
@@ -133,16 +228,27 @@ async fn drive(url: &str, work: &Work, clients: usize, time: Duration, offers_to
 async fn measure(gateway: &Gateway, upstream: &str, work: &Work, is_ours: bool) -> [f64; 4] {
     let second = Duration::from_secs(1);
     let lone = async |url, is_ours| {
-        if work.tokens.is_some() { Vec::new() } else { drive(url, work, 1, second, is_ours).await }
+        if work.tokens.is_some() {
+            Vec::new()
+        } else {
+            drive(url, work, 1, second, is_ours).await
+        }
     };
-    let (mut direct, mut through) = (lone(upstream, false).await, lone(&gateway.url, is_ours).await);
+    let (mut direct, mut through) = (
+        lone(upstream, false).await,
+        lone(&gateway.url, is_ours).await,
+    );
     let before = cpu(gateway.pid);
     let loaded = drive(&gateway.url, work, work.clients, 2 * second, is_ours).await;
     let each = (cpu(gateway.pid) - before).as_secs_f64() * 1e6 / loaded.len() as f64;
     if work.tokens.is_some() {
-        (direct, through) = (drive(upstream, work, work.clients, second, false).await, loaded);
+        (direct, through) = (
+            drive(upstream, work, work.clients, second, false).await,
+            loaded,
+        );
     }
-    let [p50, p99] = [0.5, 0.99].map(|share| percentile(&mut through, share) - percentile(&mut direct, share));
+    let [p50, p99] =
+        [0.5, 0.99].map(|share| percentile(&mut through, share) - percentile(&mut direct, share));
     [each, mebibytes(gateway.pid, "VmHWM"), p50, p99]
 }
 
@@ -162,9 +268,17 @@ fn chart(rows: &[(&Work, [[f64; 4]; 3])]) -> String {
             "CPU µs a request"
         };
         let values = results.map(|result| result[usize::from(by_memory)]);
-        writeln!(svg, "<text x='10' y='{top}'><tspan font-weight='bold'>{}</tspan>, {unit}</text>", work.name).unwrap();
+        writeln!(
+            svg,
+            "<text x='10' y='{top}'><tspan font-weight='bold'>{}</tspan>, {unit}</text>",
+            work.name
+        )
+        .unwrap();
         for (bar, value) in values.into_iter().enumerate() {
-            let (y, width) = (top + 8 + bar * 19, 470.0 * value / values.into_iter().fold(0.0, f64::max));
+            let (y, width) = (
+                top + 8 + bar * 19,
+                470.0 * value / values.into_iter().fold(0.0, f64::max),
+            );
             let colour = if bar == 2 { "#1f6feb" } else { "#aab2bd" };
             writeln!(
                 svg,
@@ -173,7 +287,13 @@ fn chart(rows: &[(&Work, [[f64; 4]; 3])]) -> String {
                 NAMES[bar]
             )
             .unwrap();
-            writeln!(svg, "<text x='{:.0}' y='{}'>{value:.1}</text>", width + 106.0, y + 12).unwrap();
+            writeln!(
+                svg,
+                "<text x='{:.0}' y='{}'>{value:.1}</text>",
+                width + 106.0,
+                y + 12
+            )
+            .unwrap();
         }
     }
     svg + "</svg>\n"
@@ -182,9 +302,14 @@ fn chart(rows: &[(&Work, [[f64; 4]; 3])]) -> String {
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     rlimit::increase_nofile_limit(16_384).unwrap();
-    let (upstream, comfy) = (common::upstream(), support::comfy::Comfy::start(Default::default()));
+    let (upstream, comfy) = (
+        common::upstream(),
+        support::comfy::Comfy::start(Default::default()),
+    );
     let (home, works, mut rows) = (tempfile::tempdir().unwrap(), works(), Vec::new());
-    println!("| Work | Gateway | CPU µs | Peak MiB | Added p50 µs | Added p99 µs |\n|---|---|--:|--:|--:|--:|");
+    println!(
+        "| Work | Gateway | CPU µs | Peak MiB | Added p50 µs | Added p99 µs |\n|---|---|--:|--:|--:|--:|"
+    );
     for work in works.iter().filter(|work| common::is_picked(work.name)) {
         let mut runs = [const { Vec::new() }; 3];
         for place in (0..3).cycle().take(3 * RUNS) {
@@ -192,16 +317,36 @@ async fn main() {
             runs[place].push(measure(&gateway, &upstream.url, work, place == 2).await);
         }
         let medians = runs.map(|runs| {
-            std::array::from_fn(|column| percentile(&mut runs.iter().map(|run| run[column]).collect::<Vec<_>>(), 0.5))
+            std::array::from_fn(|column| {
+                percentile(
+                    &mut runs.iter().map(|run| run[column]).collect::<Vec<_>>(),
+                    0.5,
+                )
+            })
         });
         for (name, [cpu, memory, p50, p99]) in NAMES.iter().zip(medians) {
-            println!("| {} | {name} | {cpu:.1} | {memory:.0} | {p50:.0} | {p99:.0} |", work.name);
+            println!(
+                "| {} | {name} | {cpu:.1} | {memory:.0} | {p50:.0} | {p99:.0} |",
+                work.name
+            );
         }
         rows.push((work, medians));
     }
     println!("\n| Work | Measure | Ratio | Target |\n|---|---|--:|--:|");
-    for (Work { name, target: (peer, by_memory, target), .. }, results) in &rows {
-        let (column, what) = if *by_memory { (1, "peak memory") } else { (0, "CPU") };
+    for (
+        Work {
+            name,
+            target: (peer, by_memory, target),
+            ..
+        },
+        results,
+    ) in &rows
+    {
+        let (column, what) = if *by_memory {
+            (1, "peak memory")
+        } else {
+            (0, "CPU")
+        };
         println!(
             "| {name} | {what} against {} | {:.2} | {target} |",
             NAMES[*peer],

@@ -28,8 +28,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-const SETTINGS: &str =
-    "comfyui.timeout = '3s'\npictures.dir = 'pictures'\npictures.max_size = '1MB'\n[gpu]\nshare = true\nwait = '4s'";
+const SETTINGS: &str = "comfyui.timeout = '3s'\npictures.dir = 'pictures'\npictures.max_size = '1MB'\n[gpu]\nshare = true\nwait = '4s'";
 const SPELLS: u32 = 10;
 
 struct Soak {
@@ -53,9 +52,15 @@ impl Soak {
             .json(&json!({"model": "m", "stream": streamed, "messages": messages}));
         let response = request.send().await.expect("drawthru did not answer");
         let status = response.status();
-        let Ok(answer) = response.text().await else { return "cut, as the upstream's was" };
+        let Ok(answer) = response.text().await else {
+            return "cut, as the upstream's was";
+        };
         if let Some((_, rest)) = answer.split_once("[Open picture](") {
-            let picture = http.get(rest.split(')').next().unwrap()).send().await.unwrap();
+            let picture = http
+                .get(rest.split(')').next().unwrap())
+                .send()
+                .await
+                .unwrap();
             // A slow answer may outlast its picture under this max_size.
             if picture.status() == 404 {
                 return "picture, since deleted";
@@ -66,37 +71,66 @@ impl Soak {
         if answer.contains("drawthru: ") {
             return "clear error";
         }
-        assert!(status == 200 && !text.contains("draw") && answer.contains("\"stop\""), "a false success: {answer}");
+        assert!(
+            status == 200 && !text.contains("draw") && answer.contains("\"stop\""),
+            "a false success: {answer}"
+        );
         "chat"
     }
 
     async fn user(&self, end: Instant) {
         let http = support::client();
         while Instant::now() < end {
-            let text = ["hi", "hi", "hi", "hi", "draw a fox", "/draw a fox", "edit it, and draw"][random_range(0..7)];
+            let text = [
+                "hi",
+                "hi",
+                "hi",
+                "hi",
+                "draw a fox",
+                "/draw a fox",
+                "edit it, and draw",
+            ][random_range(0..7)];
             let outcome = match random_range(0..20) {
-                0..=2 => timeout(millis(300), self.chat(&http, text)).await.unwrap_or("left"),
+                0..=2 => timeout(millis(300), self.chat(&http, text))
+                    .await
+                    .unwrap_or("left"),
                 3 => {
                     self.misbehave(
-                        format!("Content-Length: 9999\r\n\r\n{{\"messages\":[{}", " ".repeat(100)),
+                        format!(
+                            "Content-Length: 9999\r\n\r\n{{\"messages\":[{}",
+                            " ".repeat(100)
+                        ),
                         "trickled",
                     )
                     .await
                 }
                 4 if random_bool(0.2) => {
-                    let body = common::request("script", &[json!({"role": "user", "content": "flood"})]).to_string();
-                    self.misbehave(format!("Content-Length: {}\r\n\r\n{body}", body.len()), "stalled").await
+                    let body =
+                        common::request("script", &[json!({"role": "user", "content": "flood"})])
+                            .to_string();
+                    self.misbehave(
+                        format!("Content-Length: {}\r\n\r\n{body}", body.len()),
+                        "stalled",
+                    )
+                    .await
                 }
-                _ => timeout(Duration::from_secs(120), self.chat(&http, text)).await.expect("a request never ended"),
+                _ => timeout(Duration::from_secs(120), self.chat(&http, text))
+                    .await
+                    .expect("a request never ended"),
             };
             *self.counts.borrow_mut().entry(outcome).or_default() += 1;
         }
     }
 
     async fn misbehave(&self, rest: String, outcome: &'static str) -> &'static str {
-        let mut socket = TcpStream::connect(self.proxy.url.trim_start_matches("http://")).await.unwrap();
+        let mut socket = TcpStream::connect(self.proxy.url.trim_start_matches("http://"))
+            .await
+            .unwrap();
         socket
-            .write_all(format!("POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\n{rest}").as_bytes())
+            .write_all(
+                format!("POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\n{rest}")
+                    .as_bytes(),
+            )
             .await
             .unwrap();
         sleep(millis(1000)).await;
@@ -118,9 +152,10 @@ impl Soak {
                     self.upstream.server.start();
                 }
                 2 => {
-                    let hang = self
-                        .comfy
-                        .hang_at(["/prompt", "/queue", "/history", "/view", "/free", "/"][random_range(0..6)]);
+                    let hang = self.comfy.hang_at(
+                        ["/prompt", "/queue", "/history", "/view", "/free", "/"]
+                            [random_range(0..6)],
+                    );
                     sleep(millis(5000)).await;
                     hang.cancel();
                 }
@@ -140,27 +175,55 @@ impl Soak {
         assert!(self.comfy.is_idle(), "a job was left behind");
         let (http, pid) = (support::client(), self.proxy.child.id());
         let get = async |path| {
-            http.get(format!("{}/drawthru/{path}", self.proxy.url)).send().await.unwrap().text().await.unwrap()
+            http.get(format!("{}/drawthru/{path}", self.proxy.url))
+                .send()
+                .await
+                .unwrap()
+                .text()
+                .await
+                .unwrap()
         };
-        assert!(get("status").await.contains("\"working\":0"), "a turn is still held");
-        let tasks =
-            get("metrics").await.lines().find_map(|line| line.strip_prefix("drawthru_tasks ")?.parse().ok()).unwrap();
-        [process::mebibytes(pid, "VmRSS"), tasks, std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count() as f64]
+        assert!(
+            get("status").await.contains("\"working\":0"),
+            "a turn is still held"
+        );
+        let tasks = get("metrics")
+            .await
+            .lines()
+            .find_map(|line| line.strip_prefix("drawthru_tasks ")?.parse().ok())
+            .unwrap();
+        [
+            process::mebibytes(pid, "VmRSS"),
+            tasks,
+            std::fs::read_dir(format!("/proc/{pid}/fd"))
+                .unwrap()
+                .count() as f64,
+        ]
     }
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let time = Duration::from_secs(std::env::var("SOAK_SECONDS").map_or(600, |seconds| seconds.parse().unwrap()));
+    let time = Duration::from_secs(
+        std::env::var("SOAK_SECONDS").map_or(600, |seconds| seconds.parse().unwrap()),
+    );
     let (card, home) = (SharedCard::default(), tempfile::tempdir().unwrap());
     let (upstream, comfy) = (Upstream::start(card.clone()), Comfy::start(card));
     upstream.setup().forgets = true;
     upstream.setup().kind = Kind::LlamaSwap;
     comfy.world().forgets = true;
-    let flood =
-        Reply::events(vec![Step::Send(model::event(json!({"content": "x".repeat(60_000)}), None).into()); 1000]);
+    let flood = Reply::events(vec![
+        Step::Send(
+            model::event(json!({"content": "x".repeat(60_000)}), None).into()
+        );
+        1000
+    ]);
     upstream.script(move |request| {
-        if request.last().1 == "flood" { flood.clone() } else { model::obliging(request).paced(millis(4)) }
+        if request.last().1 == "flood" {
+            flood.clone()
+        } else {
+            model::obliging(request).paced(millis(4))
+        }
     });
     let config = home.path().join("drawthru.toml");
     std::fs::write(&config, SETTINGS).unwrap();
@@ -176,20 +239,35 @@ async fn main() {
             "--config",
         ])
         .arg(config);
-    let soak =
-        Soak { proxy: Process::start(&mut command, home.path()).await, upstream, comfy, counts: RefCell::default() };
+    let soak = Soak {
+        proxy: Process::start(&mut command, home.path()).await,
+        upstream,
+        comfy,
+        counts: RefCell::default(),
+    };
 
     let mut readings = Vec::new();
     for spell in 1..=SPELLS {
         let end = Instant::now() + time / SPELLS;
         tokio::join!(soak.faults(end), join_all((0..32).map(|_| soak.user(end))));
         let reading @ [memory, tasks, descriptors] = soak.at_rest().await;
-        println!("{spell:2}: {memory:.1} MiB, {tasks} tasks, {descriptors} descriptors; {:?}", soak.counts.borrow());
+        println!(
+            "{spell:2}: {memory:.1} MiB, {tasks} tasks, {descriptors} descriptors; {:?}",
+            soak.counts.borrow()
+        );
         readings.push(reading);
     }
     let (early, late) = readings.split_at(readings.len() / 2);
-    for (column, (name, slack)) in [("memory", 8.0), ("tasks", 3.0), ("descriptors", 3.0)].into_iter().enumerate() {
-        let most = |readings: &[[f64; 3]]| readings.iter().map(|reading| reading[column]).fold(0.0, f64::max);
+    for (column, (name, slack)) in [("memory", 8.0), ("tasks", 3.0), ("descriptors", 3.0)]
+        .into_iter()
+        .enumerate()
+    {
+        let most = |readings: &[[f64; 3]]| {
+            readings
+                .iter()
+                .map(|reading| reading[column])
+                .fold(0.0, f64::max)
+        };
         assert!(most(late) <= most(early) + slack, "{name} grew");
     }
     assert!(!soak.proxy.log().contains("panicked"));

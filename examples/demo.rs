@@ -32,7 +32,9 @@ fn main() -> anyhow::Result<ExitCode> {
     );
     println!("Base URL: http://{listen}/v1\n");
     let body = r#"{"model":"stand-in","messages":[{"role":"user","content":"draw a fox"}]}"#;
-    println!("curl http://{listen}/v1/chat/completions -H 'Content-Type: application/json' -d '{body}'\n");
+    println!(
+        "curl http://{listen}/v1/chat/completions -H 'Content-Type: application/json' -d '{body}'\n"
+    );
     let flags = [
         "drawthru",
         "--listen",

@@ -44,7 +44,13 @@ impl App {
         let metrics = Arc::new(Metrics::default());
         let upstream = Arc::new(Upstream::new(&config.upstream)?);
         let comfy = Comfy::new(&config.comfyui, tasks.clone()).map_err(io::Error::other)?;
-        let gpu = Arc::new(Gpu::new(&config.gpu, upstream.clone(), comfy.clone(), metrics.clone(), &tasks));
+        let gpu = Arc::new(Gpu::new(
+            &config.gpu,
+            upstream.clone(),
+            comfy.clone(),
+            metrics.clone(),
+            &tasks,
+        ));
         let store = Store::new(&config.pictures);
         let catalog = Catalog::new(&config.draw, &comfy);
         catalog.read_folder().await;
@@ -70,7 +76,19 @@ impl App {
             side_requests: SideRequests::new(&config.draw.skip_prompts),
             closing: closing.clone(),
         });
-        Ok(Arc::new(Self { config, upstream, comfy, gpu, catalog, store, metrics, studio, chats, closing, tasks }))
+        Ok(Arc::new(Self {
+            config,
+            upstream,
+            comfy,
+            gpu,
+            catalog,
+            store,
+            metrics,
+            studio,
+            chats,
+            closing,
+            tasks,
+        }))
     }
 
     /// Waits, within a bound, until cancelled jobs have left ComfyUI and the GPU is free.

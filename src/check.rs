@@ -29,12 +29,20 @@ pub struct Finding {
 }
 
 fn finding(subject: &str, (level, text): (Level, String)) -> Finding {
-    Finding { level, subject: subject.into(), text }
+    Finding {
+        level,
+        subject: subject.into(),
+        text,
+    }
 }
 
 pub async fn run(app: &App, credentials: &HeaderMap) -> Vec<Finding> {
-    let (upstream, comfy, folder, gpu) =
-        tokio::join!(upstream(app, credentials), comfy(app), folder(app), gpu(app, credentials));
+    let (upstream, comfy, folder, gpu) = tokio::join!(
+        upstream(app, credentials),
+        comfy(app),
+        folder(app),
+        gpu(app, credentials)
+    );
     let mut findings = vec![finding("upstream", upstream), finding("ComfyUI", comfy)];
     findings.extend(workflows(app));
     findings.push(finding("pictures", folder));
@@ -53,30 +61,55 @@ fn access(config: &Config) -> Option<(Level, String)> {
     if !net::hosts::is_public_name(name) || config.allow_anonymous || !config.api_keys.is_empty() {
         return None;
     }
-    let text =
-        format!("only pictures are served under {name}. To chat through it, set api_keys, or allow_anonymous = true");
+    let text = format!(
+        "only pictures are served under {name}. To chat through it, set api_keys, or allow_anonymous = true"
+    );
     Some((Level::Warning, text))
 }
 
 async fn upstream(app: &App, credentials: &HeaderMap) -> (Level, String) {
     let base = app.upstream.base();
-    match app.upstream.ask(Ask::get(&format!("{base}/models"), credentials)).await {
-        Err(why) => (Level::Fault, format!("{why}. Start it, or correct upstream.url")),
+    match app
+        .upstream
+        .ask(Ask::get(&format!("{base}/models"), credentials))
+        .await
+    {
+        Err(why) => (
+            Level::Fault,
+            format!("{why}. Start it, or correct upstream.url"),
+        ),
         Ok((StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _)) => {
             match (app.upstream.has_key(), app.config.api_keys.is_empty()) {
-                (false, true) => (Level::Ok, format!("{base} wants a key, and gets each client's own")),
-                (false, false) => {
-                    (Level::Fault, format!("{base} wants a key, and api_keys are not passed on. Set upstream.api_key"))
-                }
-                (true, _) => (Level::Fault, format!("{base} refuses the key. Correct upstream.api_key")),
+                (false, true) => (
+                    Level::Ok,
+                    format!("{base} wants a key, and gets each client's own"),
+                ),
+                (false, false) => (
+                    Level::Fault,
+                    format!(
+                        "{base} wants a key, and api_keys are not passed on. Set upstream.api_key"
+                    ),
+                ),
+                (true, _) => (
+                    Level::Fault,
+                    format!("{base} refuses the key. Correct upstream.api_key"),
+                ),
             }
         }
-        Ok((StatusCode::SERVICE_UNAVAILABLE, _)) => {
-            (Level::Warning, format!("{base} is not ready; it may be loading its model"))
-        }
+        Ok((StatusCode::SERVICE_UNAVAILABLE, _)) => (
+            Level::Warning,
+            format!("{base} is not ready; it may be loading its model"),
+        ),
         Ok((status, reply)) => {
-            match reply.get("data").or(Some(&reply).filter(|list| list.is_array())).filter(|_| status.is_success()) {
-                Some(models) => (Level::Ok, format!("{base}, models: {}", models.as_array().map_or(0, Vec::len))),
+            match reply
+                .get("data")
+                .or(Some(&reply).filter(|list| list.is_array()))
+                .filter(|_| status.is_success())
+            {
+                Some(models) => (
+                    Level::Ok,
+                    format!("{base}, models: {}", models.as_array().map_or(0, Vec::len)),
+                ),
                 None => (
                     Level::Fault,
                     format!(
@@ -92,12 +125,19 @@ async fn upstream(app: &App, credentials: &HeaderMap) -> (Level, String) {
 async fn comfy(app: &App) -> (Level, String) {
     let url = &app.config.comfyui.url;
     match app.comfy.hosting().await {
-        Err(why) => return (Level::Fault, format!("llama-swap may run {url}, but cannot be asked: {why}")),
+        Err(why) => {
+            return (
+                Level::Fault,
+                format!("llama-swap may run {url}, but cannot be asked: {why}"),
+            );
+        }
         Ok(Hosting::Standalone) => {}
         Ok(_) if !app.config.gpu.share => {
             return (
                 Level::Warning,
-                format!("llama-swap runs {url}, and a chat can evict a running job. Set gpu.share = true"),
+                format!(
+                    "llama-swap runs {url}, and a chat can evict a running job. Set gpu.share = true"
+                ),
             );
         }
         Ok(Hosting::Starting | Hosting::Stopped) => {
@@ -118,10 +158,17 @@ async fn comfy(app: &App) -> (Level, String) {
 
 fn workflows(app: &App) -> Vec<Finding> {
     let snapshot = app.catalog.snapshot();
-    let mut findings: Vec<Finding> =
-        snapshot.faults.iter().map(|fault| finding("workflow", (Level::Fault, fault.clone()))).collect();
+    let mut findings: Vec<Finding> = snapshot
+        .faults
+        .iter()
+        .map(|fault| finding("workflow", (Level::Fault, fault.clone())))
+        .collect();
     for workflow in &snapshot.workflows {
-        let lacks = snapshot.installed.as_ref().map(|installed| installed.lacks(workflow)).unwrap_or_default();
+        let lacks = snapshot
+            .installed
+            .as_ref()
+            .map(|installed| installed.lacks(workflow))
+            .unwrap_or_default();
         let mut notes: Vec<_> = lacks.into_iter().map(|lack| (Level::Fault, lack)).collect();
         notes.extend(workflow.fixed_seed().map(|node| {
             (
@@ -130,19 +177,42 @@ fn workflows(app: &App) -> Vec<Finding> {
             )
         }));
         if notes.is_empty() {
-            let model =
-                workflow.default_model().filter(|_| workflow.uses(Param::Model)).map(|model| format!(" with {model}"));
+            let model = workflow
+                .default_model()
+                .filter(|_| workflow.uses(Param::Model))
+                .map(|model| format!(" with {model}"));
             let (does, whose) = (
-                if workflow.purpose() == Purpose::Edit { "edits" } else { "draws" },
+                if workflow.purpose() == Purpose::Edit {
+                    "edits"
+                } else {
+                    "draws"
+                },
                 if snapshot.built_in { ", built in" } else { "" },
             );
-            let unchecked = if snapshot.installed.is_none() { ", not checked against ComfyUI" } else { "" };
-            notes.push((Level::Ok, format!("{does}{}{whose}{unchecked}", model.unwrap_or_default())));
+            let unchecked = if snapshot.installed.is_none() {
+                ", not checked against ComfyUI"
+            } else {
+                ""
+            };
+            notes.push((
+                Level::Ok,
+                format!("{does}{}{whose}{unchecked}", model.unwrap_or_default()),
+            ));
         }
-        findings.extend(notes.into_iter().map(|note| finding(&format!("workflow {}", workflow.name), note)));
+        findings.extend(
+            notes
+                .into_iter()
+                .map(|note| finding(&format!("workflow {}", workflow.name), note)),
+        );
     }
-    for checkpoint in snapshot.installed.iter().flat_map(|installed| installed.unread()) {
-        let text = format!("the metadata of {checkpoint} cannot be read, so only its name can tell its family");
+    for checkpoint in snapshot
+        .installed
+        .iter()
+        .flat_map(|installed| installed.unread())
+    {
+        let text = format!(
+            "the metadata of {checkpoint} cannot be read, so only its name can tell its family"
+        );
         findings.push(finding("workflows", (Level::Warning, text)));
     }
     let folder = app.config.draw.workflows.display();
@@ -161,12 +231,19 @@ fn workflows(app: &App) -> Vec<Finding> {
             },
         ));
     }
-    if let Some(name) =
-        app.config.draw.default.as_ref().filter(|name| snapshot.named(name).is_none() && !snapshot.workflows.is_empty())
+    if let Some(name) = app
+        .config
+        .draw
+        .default
+        .as_ref()
+        .filter(|name| snapshot.named(name).is_none() && !snapshot.workflows.is_empty())
     {
         findings.push(finding(
             "workflow",
-            (Level::Fault, format!("draw.default is {name:?}, which is not on offer. Name one of those above")),
+            (
+                Level::Fault,
+                format!("draw.default is {name:?}, which is not on offer. Name one of those above"),
+            ),
         ));
     }
     findings
@@ -178,12 +255,24 @@ pub fn unknown_default(app: &App) -> Option<crate::config::Error> {
     let known: Vec<&str> = if snapshot.built_in {
         builtin::names().collect()
     } else {
-        snapshot.workflows.iter().map(|workflow| &*workflow.name).collect()
+        snapshot
+            .workflows
+            .iter()
+            .map(|workflow| &*workflow.name)
+            .collect()
     };
-    let is_unknown =
-        snapshot.faults.is_empty() && !known.iter().any(|known| known.to_lowercase() == name.to_lowercase());
+    let is_unknown = snapshot.faults.is_empty()
+        && !known
+            .iter()
+            .any(|known| known.to_lowercase() == name.to_lowercase());
     is_unknown.then(|| {
-        app.config.blame("draw.default", &format!("there is no workflow {name:?}; choose from {}", known.join(", ")))
+        app.config.blame(
+            "draw.default",
+            &format!(
+                "there is no workflow {name:?}; choose from {}",
+                known.join(", ")
+            ),
+        )
     })
 }
 
@@ -191,9 +280,13 @@ async fn folder(app: &App) -> (Level, String) {
     let dir = app.config.pictures.dir.display();
     match app.store.probe().await {
         Ok(()) => (Level::Ok, format!("kept in {dir}")),
-        Err(why) => {
-            (Level::Fault, format!("{dir} cannot be written ({}). Make it writable, or set pictures.dir", why.kind()))
-        }
+        Err(why) => (
+            Level::Fault,
+            format!(
+                "{dir} cannot be written ({}). Make it writable, or set pictures.dir",
+                why.kind()
+            ),
+        ),
     }
 }
 
@@ -219,7 +312,17 @@ async fn gpu(app: &App, credentials: &HeaderMap) -> Option<(Level, String)> {
 }
 
 async fn listens(server: &Endpoint) -> bool {
-    let host = server.url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    let connect = tokio::net::TcpStream::connect((host, server.url.port_or_known_default().unwrap_or_default()));
-    matches!(tokio::time::timeout(net::CONNECT_LIMIT, connect).await, Ok(Ok(_)))
+    let host = server
+        .url
+        .host_str()
+        .unwrap_or_default()
+        .trim_matches(['[', ']']);
+    let connect = tokio::net::TcpStream::connect((
+        host,
+        server.url.port_or_known_default().unwrap_or_default(),
+    ));
+    matches!(
+        tokio::time::timeout(net::CONNECT_LIMIT, connect).await,
+        Ok(Ok(_))
+    )
 }

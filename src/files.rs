@@ -14,17 +14,22 @@ pub const UNFINISHED: &str = ".drawthru-unfinished-";
 /// A file of at most `limit` bytes.
 pub fn read(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
     let file = File::open(path)?;
-    let mut bytes = Vec::with_capacity(usize::try_from(file.metadata()?.len()).map_or(0, |size| size.min(limit) + 1));
+    let mut bytes = Vec::with_capacity(
+        usize::try_from(file.metadata()?.len()).map_or(0, |size| size.min(limit) + 1),
+    );
     file.take(limit as u64 + 1).read_to_end(&mut bytes)?;
     if bytes.len() > limit {
-        return Err(io::Error::other(format!("the file is larger than {} MiB", limit >> 20)));
+        return Err(io::Error::other(format!(
+            "the file is larger than {} MiB",
+            limit >> 20
+        )));
     }
     Ok(bytes)
 }
 
 pub fn text(bytes: &[u8]) -> io::Result<&str> {
-    let text =
-        std::str::from_utf8(bytes).map_err(|_| io::Error::other("the file is not UTF-8 text; save it as UTF-8"))?;
+    let text = std::str::from_utf8(bytes)
+        .map_err(|_| io::Error::other("the file is not UTF-8 text; save it as UTF-8"))?;
     Ok(text.trim_start_matches('\u{feff}'))
 }
 
@@ -62,19 +67,37 @@ pub fn write_whole(path: &Path, bytes: &[u8], readers: Readers) -> io::Result<()
 }
 
 pub fn line_at(text: &str, offset: usize) -> usize {
-    1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
+    1 + text
+        .bytes()
+        .take(offset)
+        .filter(|&byte| byte == b'\n')
+        .count()
 }
 
 /// Reads TOML. An error gives the line and the key, but not the line's text, which may hold a secret.
 pub fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     let line = |why: &toml::de::Error| line_at(text, why.span().map_or(0, |span| span.start));
     let document = toml::Deserializer::parse(text).map_err(|why| {
-        let setting = text.lines().nth(line(&why) - 1).and_then(|line| line.split_once('='));
+        let setting = text
+            .lines()
+            .nth(line(&why) - 1)
+            .and_then(|line| line.split_once('='));
         let key = setting
             .map(|(key, _)| key.trim())
             .filter(|key| key.chars().all(|c| c.is_alphanumeric() || "_.".contains(c)));
-        format!("line {}: {}{}", line(&why), key.map(|key| format!("{key}: ")).unwrap_or_default(), why.message())
+        format!(
+            "line {}: {}{}",
+            line(&why),
+            key.map(|key| format!("{key}: ")).unwrap_or_default(),
+            why.message()
+        )
     })?;
-    serde_path_to_error::deserialize(document)
-        .map_err(|why| format!("line {}: {}: {}", line(why.inner()), why.path(), why.inner().message()))
+    serde_path_to_error::deserialize(document).map_err(|why| {
+        format!(
+            "line {}: {}: {}",
+            line(why.inner()),
+            why.path(),
+            why.inner().message()
+        )
+    })
 }

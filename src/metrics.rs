@@ -46,16 +46,56 @@ impl Default for Metrics {
         let histogram: fn() -> Histogram = || Histogram::new(exponential_buckets(0.125, 2.0, 13));
         Self {
             chats: add(r, "chat_requests", "Chat requests read", Counter::default()),
-            forwarded: add(r, "forwarded_requests", "Requests passed on unread", Counter::default()),
-            retries: add(r, "retries", "Chat requests sent again with something left out", Counter::default()),
-            unloads: add(r, "unloads", "Times that the upstream's models were unloaded", Counter::default()),
-            connections: add(r, "connections", "Open client connections", Gauge::default()),
-            drawing: add(r, "drawings_in_progress", "Drawings waiting or running", Gauge::default()),
-            held: add(r, "held_requests", "Upstream requests waiting for the GPU", Gauge::default()),
+            forwarded: add(
+                r,
+                "forwarded_requests",
+                "Requests passed on unread",
+                Counter::default(),
+            ),
+            retries: add(
+                r,
+                "retries",
+                "Chat requests sent again with something left out",
+                Counter::default(),
+            ),
+            unloads: add(
+                r,
+                "unloads",
+                "Times that the upstream's models were unloaded",
+                Counter::default(),
+            ),
+            connections: add(
+                r,
+                "connections",
+                "Open client connections",
+                Gauge::default(),
+            ),
+            drawing: add(
+                r,
+                "drawings_in_progress",
+                "Drawings waiting or running",
+                Gauge::default(),
+            ),
+            held: add(
+                r,
+                "held_requests",
+                "Upstream requests waiting for the GPU",
+                Gauge::default(),
+            ),
             tasks: add(r, "tasks", "Live tasks", Gauge::default()),
-            bodies: add(r, "body_bytes", "Bytes of bodies held in memory", Gauge::default()),
+            bodies: add(
+                r,
+                "body_bytes",
+                "Bytes of bodies held in memory",
+                Gauge::default(),
+            ),
             drawings: add(r, "drawings", "Drawings by outcome", Family::default()),
-            stages: add(r, "drawing_seconds", "Time of a drawing by stage", Family::new_with_constructor(histogram)),
+            stages: add(
+                r,
+                "drawing_seconds",
+                "Time of a drawing by stage",
+                Family::new_with_constructor(histogram),
+            ),
             registry,
         }
     }
@@ -67,11 +107,17 @@ impl Metrics {
     }
 
     pub fn time_stage(&self, stage: &'static str, time: Duration) {
-        self.stages.get_or_create(&[("stage", stage)]).observe(time.as_secs_f64());
+        self.stages
+            .get_or_create(&[("stage", stage)])
+            .observe(time.as_secs_f64());
     }
 
     pub fn text(&self) -> String {
-        self.tasks.set(tokio::runtime::Handle::current().metrics().num_alive_tasks() as i64);
+        self.tasks.set(
+            tokio::runtime::Handle::current()
+                .metrics()
+                .num_alive_tasks() as i64,
+        );
         self.bodies.set(crate::net::budget::used() as i64);
         let mut text = String::new();
         // Writing to a string cannot fail.

@@ -18,13 +18,20 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
 }
 
 /// Runs work on `size` bytes where it delays nobody else's tokens: small work at once, and the rest on the pool.
-pub async fn by_size<T: Send + 'static>(size: usize, work: impl FnOnce() -> T + Send + 'static) -> T {
+pub async fn by_size<T: Send + 'static>(
+    size: usize,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> T {
     static ONE_LARGE: Semaphore = Semaphore::const_new(1);
     if size <= SMALL {
         return work();
     }
     let elsewhere = async move {
-        let permit = if size > LARGE { ONE_LARGE.acquire().await.ok() } else { None };
+        let permit = if size > LARGE {
+            ONE_LARGE.acquire().await.ok()
+        } else {
+            None
+        };
         blocking(move || {
             // The work goes on even if its caller leaves, so the permit goes with it.
             let _permit = permit;

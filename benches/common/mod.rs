@@ -35,16 +35,35 @@ pub static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 /// apart. Each token is the time at which it was sent. The body is searched, not parsed, to spare the shared cores.
 pub fn upstream() -> Server {
     async fn chat(body: Bytes) -> Response {
-        let ends = [&body[..body.len().min(4096)], &body[body.len().saturating_sub(4096)..]];
-        let has =
-            |text: &str| ends.into_iter().find_map(|end| Some(&end[memchr::memmem::find(end, text.as_bytes())?..]));
-        let offered = [("x-tool-offered", if has("draw_picture").is_some() { "yes" } else { "no" })];
+        let ends = [
+            &body[..body.len().min(4096)],
+            &body[body.len().saturating_sub(4096)..],
+        ];
+        let has = |text: &str| {
+            ends.into_iter()
+                .find_map(|end| Some(&end[memchr::memmem::find(end, text.as_bytes())?..]))
+        };
+        let offered = [(
+            "x-tool-offered",
+            if has("draw_picture").is_some() {
+                "yes"
+            } else {
+                "no"
+            },
+        )];
         let Some(script) = has("script:") else {
             return (offered, [("content-type", "application/json")], ANSWER).into_response();
         };
-        let script: Vec<String> = String::from_utf8_lossy(script).split(':').take(4).map(str::to_owned).collect();
-        let (is_call, count, pause) =
-            (script[1] == "call", script[2].parse().unwrap(), Duration::from_millis(script[3].parse().unwrap()));
+        let script: Vec<String> = String::from_utf8_lossy(script)
+            .split(':')
+            .take(4)
+            .map(str::to_owned)
+            .collect();
+        let (is_call, count, pause) = (
+            script[1] == "call",
+            script[2].parse().unwrap(),
+            Duration::from_millis(script[3].parse().unwrap()),
+        );
         let tokens = stream::iter(0..count).then(move |place: usize| async move {
             if place > 0 && !pause.is_zero() {
                 tokio::time::sleep(pause).await;
@@ -64,18 +83,33 @@ pub fn upstream() -> Server {
                 None,
             )
         });
-        let events = tokens.chain(stream::iter([model::event(json!({}), Some("stop")) + "data: [DONE]\n\n"]));
-        (offered, [("content-type", "text/event-stream")], Body::from_stream(events.map(Ok::<_, Infallible>)))
+        let events = tokens.chain(stream::iter([
+            model::event(json!({}), Some("stop")) + "data: [DONE]\n\n"
+        ]));
+        (
+            offered,
+            [("content-type", "text/event-stream")],
+            Body::from_stream(events.map(Ok::<_, Infallible>)),
+        )
             .into_response()
     }
-    let routes = Router::new().route("/health", get(async || "ok")).route("/v1/chat/completions", post(chat));
+    let routes = Router::new()
+        .route("/health", get(async || "ok"))
+        .route("/v1/chat/completions", post(chat));
     Server::new(routes.layer(DefaultBodyLimit::disable()))
 }
 
 /// drawthru with its default settings.
 pub async fn drawthru(home: &Path, upstream: &str, comfy: &str) -> Process {
     Process::start(
-        process::command(BINARY, home).args(["--listen", "127.0.0.1:0", "--upstream", upstream, "--comfyui", comfy]),
+        process::command(BINARY, home).args([
+            "--listen",
+            "127.0.0.1:0",
+            "--upstream",
+            upstream,
+            "--comfyui",
+            comfy,
+        ]),
         home,
     )
     .await
@@ -84,8 +118,15 @@ pub async fn drawthru(home: &Path, upstream: &str, comfy: &str) -> Process {
 /// User and system time of all threads, in steps of 10 ms.
 pub fn cpu(pid: u32) -> Duration {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
-    let ticks: u64 =
-        stat.rsplit(')').next().unwrap().split(' ').skip(12).take(2).map(|field| field.parse::<u64>().unwrap()).sum();
+    let ticks: u64 = stat
+        .rsplit(')')
+        .next()
+        .unwrap()
+        .split(' ')
+        .skip(12)
+        .take(2)
+        .map(|field| field.parse::<u64>().unwrap())
+        .sum();
     Duration::from_millis(ticks * 10)
 }
 
@@ -97,8 +138,11 @@ pub fn percentile(values: &mut [f64], share: f64) -> f64 {
 /// Text with the quotes, line breaks, markdown and accents of a real chat.
 pub fn prose(size: usize, seed: u64) -> String {
     let words = "the of and a to in is that it for with model picture \"quoted\" café `code` **bold** [link](x) line.\n drawing, 42 — image!";
-    let (words, mut random, mut text) =
-        (words.split(' ').collect::<Vec<_>>(), StdRng::seed_from_u64(seed), String::new());
+    let (words, mut random, mut text) = (
+        words.split(' ').collect::<Vec<_>>(),
+        StdRng::seed_from_u64(seed),
+        String::new(),
+    );
     while text.len() < size {
         text.extend([words[random.random_range(0..words.len())], " "]);
     }
@@ -118,11 +162,17 @@ pub fn data_url(size: usize) -> String {
     use base64::Engine;
     let mut bytes = vec![0; size / 4 * 3];
     StdRng::seed_from_u64(0).fill(&mut bytes[..]);
-    format!("data:image/jpeg;base64,{}", base64::prelude::BASE64_STANDARD.encode(bytes))
+    format!(
+        "data:image/jpeg;base64,{}",
+        base64::prelude::BASE64_STANDARD.encode(bytes)
+    )
 }
 
 /// The words on the command line, which pick the rows to run.
 pub fn is_picked(name: &str) -> bool {
-    let words: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let words: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with('-'))
+        .collect();
     words.is_empty() || words.iter().any(|word| name.contains(word))
 }

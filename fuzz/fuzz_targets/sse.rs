@@ -12,7 +12,10 @@ use drawthru::{
 
 libfuzzer_sys::fuzz_target!(|stream: &[u8]| {
     let mut answer = Answer::new(Framing::Stream, "m", String::new());
-    let toolbox = Toolbox { ours: vec!["draw_picture"], ..Toolbox::default() };
+    let toolbox = Toolbox {
+        ours: vec!["draw_picture"],
+        ..Toolbox::default()
+    };
     let mut relay = Relay::new(Gate::new(Mode::Live, &toolbox, String::new()));
     for chunk in stream.chunks(1 + stream.len() % 61) {
         if relay.push(chunk, &mut answer).is_err() {

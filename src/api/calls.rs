@@ -44,14 +44,19 @@ impl Toolbox {
     /// The tool of ours that a model means. A server may leave a namespace before the name, or a marker after it.
     pub fn find(&self, written: &str) -> Option<&'static str> {
         let name = written.trim().trim_start_matches(NAMESPACE);
-        let name = name.split_once("<|").map_or(name, |(name, _)| name.trim_end());
+        let name = name
+            .split_once("<|")
+            .map_or(name, |(name, _)| name.trim_end());
         self.ours.iter().copied().find(|ours| *ours == name)
     }
 
     /// Whether more pieces could make `written` the name of a tool of ours.
     fn could_find(&self, written: &str) -> bool {
         let name = written.trim_start_matches(NAMESPACE).trim_end_matches('<');
-        let begins_ours = self.ours.iter().any(|ours| ours.starts_with(name) || NAMESPACE.starts_with(name));
+        let begins_ours = self
+            .ours
+            .iter()
+            .any(|ours| ours.starts_with(name) || NAMESPACE.starts_with(name));
         begins_ours || self.find(written).is_some()
     }
 }
@@ -124,11 +129,13 @@ impl Assembler {
 
     /// Adds a piece, and returns the slot of the call that it belongs to.
     pub fn add(&mut self, piece: Piece) -> usize {
-        let is_object =
-            piece.arguments.len() > 2 && piece.arguments.starts_with(b"{") && piece.arguments.ends_with(b"}");
+        let is_object = piece.arguments.len() > 2
+            && piece.arguments.starts_with(b"{")
+            && piece.arguments.ends_with(b"}");
         let continued = self.slot_continued_by(&piece, is_object);
         let slot = continued.unwrap_or_else(|| self.begin());
-        self.slots_by_index.extend(piece.index.map(|index| (index, slot)));
+        self.slots_by_index
+            .extend(piece.index.map(|index| (index, slot)));
 
         let call = &mut self.calls[slot];
         if call.id.is_empty() {
@@ -147,9 +154,11 @@ impl Assembler {
             self.size += piece.arguments.len();
         }
 
-        let is_named = self.toolbox.find(&call.name).is_some() || (more_name.is_empty() && !call.name.is_empty());
+        let is_named = self.toolbox.find(&call.name).is_some()
+            || (more_name.is_empty() && !call.name.is_empty());
         let name_is_over = !piece.arguments.is_empty() && is_named;
-        if name_is_over || self.toolbox.others == Others::Us || !self.toolbox.could_find(&call.name) {
+        if name_is_over || self.toolbox.others == Others::Us || !self.toolbox.could_find(&call.name)
+        {
             self.decide(slot);
         }
         slot
@@ -170,7 +179,9 @@ impl Assembler {
         } else if !piece.id.is_empty() && !call.id.is_empty() {
             piece.id != call.id
         } else {
-            let completes_ours = self.toolbox.could_find(&[&call.name, &*piece.name].concat());
+            let completes_ours = self
+                .toolbox
+                .could_find(&[&call.name, &*piece.name].concat());
             let is_other_name = piece.name != call.name && !completes_ours;
             (call.came_whole && is_object) || (is_other_name && !call.arguments.is_empty())
         };
@@ -193,12 +204,17 @@ impl Assembler {
     fn decide(&mut self, slot: usize) {
         let call = &mut self.calls[slot];
         if call.owner == Owner::Unknown {
-            let is_ours = self.toolbox.others == Others::Us || self.toolbox.find(&call.name).is_some();
+            let is_ours =
+                self.toolbox.others == Others::Us || self.toolbox.find(&call.name).is_some();
             call.owner = if is_ours { Owner::Us } else { Owner::Client(0) };
             self.has_ours |= is_ours;
         }
         // Numbers follow the order in which the calls began, whichever was named first.
-        while let Some(call) = self.calls.get_mut(self.decided).filter(|call| call.owner != Owner::Unknown) {
+        while let Some(call) = self
+            .calls
+            .get_mut(self.decided)
+            .filter(|call| call.owner != Owner::Unknown)
+        {
             if let Owner::Client(number) = &mut call.owner {
                 *number = self.numbered;
                 self.numbered += 1;
@@ -238,10 +254,25 @@ impl Assembler {
     pub fn finish(mut self) -> Calls {
         self.settle();
         let mut calls = Calls::default();
-        for Partial { id, name, arguments, mut signature, owner, .. } in self.calls {
-            let arguments = Text::new(&[b"\"", &arguments[..], b"\""].concat()).decode().into_owned();
+        for Partial {
+            id,
+            name,
+            arguments,
+            mut signature,
+            owner,
+            ..
+        } in self.calls
+        {
+            let arguments = Text::new(&[b"\"", &arguments[..], b"\""].concat())
+                .decode()
+                .into_owned();
             if owner != Owner::Us {
-                calls.theirs.push(ToolCall { id, name, arguments, signature });
+                calls.theirs.push(ToolCall {
+                    id,
+                    name,
+                    arguments,
+                    signature,
+                });
                 continue;
             }
             let name = self.toolbox.find(&name).unwrap_or(&name);
@@ -261,8 +292,20 @@ impl Assembler {
 /// Two calls may arrive as two objects under one index, and one call as `{}` followed by its real arguments.
 fn split_objects(arguments: &str) -> Vec<&str> {
     let mut values = serde_json::Deserializer::from_str(arguments).into_iter::<&RawValue>();
-    let mut objects: Vec<&str> = values.by_ref().map_while(Result::ok).map(RawValue::get).collect();
-    objects.extend(arguments.get(values.byte_offset()..).filter(|rest| rest.starts_with('{')));
+    let mut objects: Vec<&str> = values
+        .by_ref()
+        .map_while(Result::ok)
+        .map(RawValue::get)
+        .collect();
+    objects.extend(
+        arguments
+            .get(values.byte_offset()..)
+            .filter(|rest| rest.starts_with('{')),
+    );
     objects.retain(|object| *object != "{}");
-    if objects.is_empty() { vec![arguments] } else { objects }
+    if objects.is_empty() {
+        vec![arguments]
+    } else {
+        objects
+    }
 }

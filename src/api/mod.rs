@@ -109,8 +109,15 @@ pub struct Attachment<'a> {
 pub enum Message<'a> {
     User(String),
     Assistant(String),
-    Calls { text: String, calls: Vec<ToolCall>, reasoning: Option<&'a Reasoning> },
-    Result { call_id: &'a str, text: &'a str },
+    Calls {
+        text: String,
+        calls: Vec<ToolCall>,
+        reasoning: Option<&'a Reasoning>,
+    },
+    Result {
+        call_id: &'a str,
+        text: &'a str,
+    },
 }
 
 /// One thing that a frame of a stream, or a whole answer, says.
@@ -145,5 +152,7 @@ pub enum EndedBy {
 
 /// Seconds since 1970.
 pub fn now() -> u64 {
-    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs())
+    std::time::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |since| since.as_secs())
 }

@@ -27,12 +27,19 @@ impl Reasoning {
     }
 
     pub fn text_in(&self, field: ThoughtField) -> &str {
-        self.0.get(field.0).and_then(Value::as_str).unwrap_or_default()
+        self.0
+            .get(field.0)
+            .and_then(Value::as_str)
+            .unwrap_or_default()
     }
 
     /// The reasoning as text, under whichever name it came.
     pub fn text(&self) -> &str {
-        ThoughtField::ALL.into_iter().map(|field| self.text_in(field)).find(|text| !text.is_empty()).unwrap_or_default()
+        ThoughtField::ALL
+            .into_iter()
+            .map(|field| self.text_in(field))
+            .find(|text| !text.is_empty())
+            .unwrap_or_default()
     }
 
     /// An empty text that was sent is sent back too.
@@ -45,7 +52,11 @@ impl Reasoning {
 
     pub fn add_blocks(&mut self, raw: &[u8]) {
         for block in serde_json::from_slice::<Vec<Value>>(raw).unwrap_or_default() {
-            if let Value::Array(blocks) = self.0.entry(BLOCKS).or_insert_with(|| Value::Array(Vec::new())) {
+            if let Value::Array(blocks) = self
+                .0
+                .entry(BLOCKS)
+                .or_insert_with(|| Value::Array(Vec::new()))
+            {
                 add_block(blocks, block);
             }
         }
@@ -56,7 +67,9 @@ impl Reasoning {
         for (field, more) in &later.0 {
             match (self.0.get_mut(field), more) {
                 (Some(Value::String(text)), Value::String(more)) => text.extend(["\n", more]),
-                (Some(Value::Array(blocks)), Value::Array(more)) => blocks.extend(more.iter().cloned()),
+                (Some(Value::Array(blocks)), Value::Array(more)) => {
+                    blocks.extend(more.iter().cloned())
+                }
                 _ => drop(self.0.insert(field.clone(), more.clone())),
             }
         }
@@ -64,8 +77,16 @@ impl Reasoning {
 
     /// An encrypted block names the call that it belongs to, so it must follow when the call gets a new id.
     pub fn rename_call(&mut self, old: &str, new: &str) {
-        let blocks = self.0.get_mut(BLOCKS).and_then(Value::as_array_mut).into_iter().flatten();
-        for id in blocks.filter_map(|block| block.get_mut("id")).filter(|id| **id == old) {
+        let blocks = self
+            .0
+            .get_mut(BLOCKS)
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten();
+        for id in blocks
+            .filter_map(|block| block.get_mut("id"))
+            .filter(|id| **id == old)
+        {
             *id = new.into();
         }
     }
@@ -73,15 +94,23 @@ impl Reasoning {
 
 /// A block's text comes in pieces, and its signature, which covers the whole text, in the last.
 fn add_block(blocks: &mut Vec<Value>, block: Value) {
-    let is_text = matches!(block["type"].as_str(), Some("reasoning.text" | "reasoning.summary"));
-    let continued =
-        blocks.last_mut().filter(|last| is_text && last["type"] == block["type"] && last["index"] == block["index"]);
+    let is_text = matches!(
+        block["type"].as_str(),
+        Some("reasoning.text" | "reasoning.summary")
+    );
+    let continued = blocks
+        .last_mut()
+        .filter(|last| is_text && last["type"] == block["type"] && last["index"] == block["index"]);
     let Some(Value::Object(last)) = continued else {
         return blocks.push(block);
     };
     for (key, value) in block.as_object().into_iter().flatten() {
         match (last.get_mut(key), value) {
-            (Some(Value::String(text)), Value::String(more)) if key == "text" || key == "summary" => *text += more,
+            (Some(Value::String(text)), Value::String(more))
+                if key == "text" || key == "summary" =>
+            {
+                *text += more
+            }
             _ if value.is_null() || value == "" => {}
             _ => drop(last.insert(key.clone(), value.clone())),
         }

@@ -112,7 +112,15 @@ impl Answer {
 
     pub fn rewrite(&mut self, raw: &[u8], keep: &Keep) {
         if let Writer::Stream(stream) = &mut self.writer {
-            stream.rewrite(raw, keep, if self.author == Author::Us { EndedBy::Us } else { EndedBy::Upstream });
+            stream.rewrite(
+                raw,
+                keep,
+                if self.author == Author::Us {
+                    EndedBy::Us
+                } else {
+                    EndedBy::Upstream
+                },
+            );
         }
     }
 
@@ -156,7 +164,11 @@ impl Answer {
         if let Writer::Stream(stream) = &mut self.writer
             && self.shows_progress
         {
-            let start = if std::mem::take(&mut self.is_mid_thought) { "\n" } else { "" };
+            let start = if std::mem::take(&mut self.is_mid_thought) {
+                "\n"
+            } else {
+                ""
+            };
             stream.thought(&format!("{start}{PROGRESS}{line}\n"));
             self.join_in();
         }
@@ -167,7 +179,9 @@ impl Answer {
         if mode != Mode::Live {
             self.say_preface();
             match &mut self.writer {
-                Writer::Stream(stream) if mode == Mode::Gathered => stream.reasoning(&round.reasoning),
+                Writer::Stream(stream) if mode == Mode::Gathered => {
+                    stream.reasoning(&round.reasoning)
+                }
                 Writer::Stream(_) => {}
                 Writer::Whole(whole) => whole.reasoning(&round.reasoning),
             }

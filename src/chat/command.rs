@@ -16,11 +16,17 @@ pub enum Verb {
 /// The command that `text` begins with, and what follows it. `!` is for frontends that keep `/` for themselves.
 pub fn split(text: &str) -> Option<(Verb, &str)> {
     let after_sign = text.strip_prefix(['/', '!'])?;
-    [(Verb::Draw, "draw"), (Verb::Image, "image")].into_iter().find_map(|(verb, name)| {
-        let (word, rest) = after_sign.split_at_checked(name.len())?;
-        let is_whole_word = rest.is_empty() || rest.starts_with(char::is_whitespace);
-        if word.eq_ignore_ascii_case(name) && is_whole_word { Some((verb, rest)) } else { None }
-    })
+    [(Verb::Draw, "draw"), (Verb::Image, "image")]
+        .into_iter()
+        .find_map(|(verb, name)| {
+            let (word, rest) = after_sign.split_at_checked(name.len())?;
+            let is_whole_word = rest.is_empty() || rest.starts_with(char::is_whitespace);
+            if word.eq_ignore_ascii_case(name) && is_whole_word {
+                Some((verb, rest))
+            } else {
+                None
+            }
+        })
 }
 
 pub fn check_prompt(prompt: &str) -> Result<(), String> {
@@ -33,22 +39,37 @@ pub fn check_prompt(prompt: &str) -> Result<(), String> {
 
 pub fn parse_size(size: &str) -> Option<(u32, u32)> {
     let (width, height) = size.split_once(['x', 'X', '×'])?;
-    Some((width.trim().parse().ok()?, height.trim().parse().ok()?)).filter(|(width, height)| *width > 0 && *height > 0)
+    Some((width.trim().parse().ok()?, height.trim().parse().ok()?))
+        .filter(|(width, height)| *width > 0 && *height > 0)
 }
 
 pub fn options() -> impl Iterator<Item = &'static str> {
-    let params = Param::ALL.into_iter().filter(|param| !matches!(param, Param::Prompt | Param::Image));
-    ["workflow", "size"].into_iter().chain(params.map(Param::name))
+    let params = Param::ALL
+        .into_iter()
+        .filter(|param| !matches!(param, Param::Prompt | Param::Image));
+    ["workflow", "size"]
+        .into_iter()
+        .chain(params.map(Param::name))
 }
 
 /// The name of the option that `text` begins with, and what follows it. Phones turn `--` into a dash.
 fn option(text: &str) -> Option<(String, &str)> {
-    let rest = text.strip_prefix("--").or_else(|| text.strip_prefix(['—', '–']))?;
-    let (name, rest) = rest.split_at(rest.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(rest.len()));
+    let rest = text
+        .strip_prefix("--")
+        .or_else(|| text.strip_prefix(['—', '–']))?;
+    let (name, rest) = rest.split_at(
+        rest.find(|c: char| !c.is_ascii_alphabetic())
+            .unwrap_or(rest.len()),
+    );
     let name = name.to_lowercase();
     let known = options().any(|known| known == name);
-    let is_whole_word = rest.is_empty() || rest.starts_with(|c: char| c == '=' || c.is_whitespace());
-    if known && is_whole_word { Some((name, rest.trim_start_matches('=').trim_start())) } else { None }
+    let is_whole_word =
+        rest.is_empty() || rest.starts_with(|c: char| c == '=' || c.is_whitespace());
+    if known && is_whole_word {
+        Some((name, rest.trim_start_matches('=').trim_start()))
+    } else {
+        None
+    }
 }
 
 fn split_word(text: &str) -> (&str, &str) {
@@ -84,8 +105,12 @@ pub fn parse_draw(mut text: &str) -> Result<Arguments, String> {
         let wrong = |wanted: &str| format!("--{name} takes {wanted}, not {given:?}");
         let value = match name.as_str() {
             "size" => {
-                let (width, height) = parse_size(given).ok_or_else(|| wrong("a width and a height"))?;
-                arguments.extend([("width".into(), width.into()), ("height".into(), height.into())]);
+                let (width, height) =
+                    parse_size(given).ok_or_else(|| wrong("a width and a height"))?;
+                arguments.extend([
+                    ("width".into(), width.into()),
+                    ("height".into(), height.into()),
+                ]);
                 continue;
             }
             "seed" => given
@@ -94,9 +119,14 @@ pub fn parse_draw(mut text: &str) -> Result<Arguments, String> {
                 .or_else(|_| given.parse::<i64>().map(Value::from))
                 .map_err(|_| wrong("a whole number"))?,
             "width" | "height" | "steps" | "cfg" | "denoise" => {
-                let number =
-                    given.parse::<u32>().ok().map(Value::from).or_else(|| Some(given.parse::<f64>().ok()?.into()));
-                number.filter(Value::is_number).ok_or_else(|| wrong("a number"))?
+                let number = given
+                    .parse::<u32>()
+                    .ok()
+                    .map(Value::from)
+                    .or_else(|| Some(given.parse::<f64>().ok()?.into()));
+                number
+                    .filter(Value::is_number)
+                    .ok_or_else(|| wrong("a number"))?
             }
             _ if given.is_empty() => return Err(format!("--{name} needs a value")),
             _ => given.into(),
@@ -125,14 +155,26 @@ mod tests {
 
     #[test]
     fn a_bad_option_is_named() {
-        assert_eq!(parse_draw("fox --size big").unwrap_err(), "--size takes a width and a height, not \"big\"");
-        assert_eq!(parse_draw("fox --cfg NaN").unwrap_err(), "--cfg takes a number, not \"NaN\"");
+        assert_eq!(
+            parse_draw("fox --size big").unwrap_err(),
+            "--size takes a width and a height, not \"big\""
+        );
+        assert_eq!(
+            parse_draw("fox --cfg NaN").unwrap_err(),
+            "--cfg takes a number, not \"NaN\""
+        );
         assert_eq!(parse_draw("--seed 1").unwrap_err(), "say what to draw");
     }
 
     #[test]
     fn a_command_is_a_whole_word_at_the_start() {
-        assert_eq!(["/draw a", "!DRAW a"].map(split), [Some((Verb::Draw, " a")); 2]);
-        assert_eq!(["/drawer a", "use /draw a", "/dr", "/draé"].map(split), [None; 4]);
+        assert_eq!(
+            ["/draw a", "!DRAW a"].map(split),
+            [Some((Verb::Draw, " a")); 2]
+        );
+        assert_eq!(
+            ["/drawer a", "use /draw a", "/dr", "/draé"].map(split),
+            [None; 4]
+        );
     }
 }

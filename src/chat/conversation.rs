@@ -62,19 +62,31 @@ pub enum Unreadable {
 
 impl Conversation {
     /// This takes time in proportion to the body.
-    pub fn read(body: Bytes, side_requests: &SideRequests, sender: Sender) -> Result<Self, Unreadable> {
+    pub fn read(
+        body: Bytes,
+        side_requests: &SideRequests,
+        sender: Sender,
+    ) -> Result<Self, Unreadable> {
         let request = Request::parse(body).map_err(|why| match why {
             json::Error::Syntax => Unreadable::NotAChat,
             json::Error::TooManyValues => Unreadable::TooManyValues,
         })?;
         let intent = Intent::of(&request, side_requests, sender);
-        let scope = if intent == Intent::SideRequest { Scope::Everything } else { Scope::Prose };
-        let history = History::read(&request, scope).map_err(|TooManyMarks| Unreadable::TooManyMarks)?;
+        let scope = if intent == Intent::SideRequest {
+            Scope::Everything
+        } else {
+            Scope::Prose
+        };
+        let history =
+            History::read(&request, scope).map_err(|TooManyMarks| Unreadable::TooManyMarks)?;
         let last = request.turn(request.last_index());
         let mut lead_in = String::new();
         if last.role() == Role::Assistant {
             let text = whole_text(last);
-            lead_in = text.split_at(text.floor_char_boundary(text.len().saturating_sub(LEAD_IN))).1.to_owned();
+            lead_in = text
+                .split_at(text.floor_char_boundary(text.len().saturating_sub(LEAD_IN)))
+                .1
+                .to_owned();
         }
         Ok(Self {
             request,
@@ -130,8 +142,16 @@ impl Conversation {
         let mut edits = Edits {
             turns: self.prompt_edits(plan),
             appended: Vec::new(),
-            tools: if plan.tools == Tools::None { &[] } else { &self.schemas },
-            forced_tool: if plan.tools == Tools::Forced { Some(DRAW_NAME) } else { None },
+            tools: if plan.tools == Tools::None {
+                &[]
+            } else {
+                &self.schemas
+            },
+            forced_tool: if plan.tools == Tools::Forced {
+                Some(DRAW_NAME)
+            } else {
+                None
+            },
         };
         let last = request.last_index();
         let mut trailing = None;
@@ -140,13 +160,17 @@ impl Conversation {
             if index == last {
                 trailing = Some(replayer.edit(request.turn(index), answer, Position::Trailing));
             } else {
-                edits
-                    .turns
-                    .push((index, TurnEdit::Answer(replayer.edit(request.turn(index), answer, Position::Earlier))));
+                edits.turns.push((
+                    index,
+                    TurnEdit::Answer(replayer.edit(request.turn(index), answer, Position::Earlier)),
+                ));
             }
         }
         if request.turn(last).role() == Role::Assistant {
-            edits.turns.extend(self.trailing_edit(trailing, plan.past, exchanges).map(|edit| (last, edit)));
+            edits.turns.extend(
+                self.trailing_edit(trailing, plan.past, exchanges)
+                    .map(|edit| (last, edit)),
+            );
         } else {
             edits.appended = self.exchange_messages("", plan.past, exchanges);
         }
@@ -161,18 +185,27 @@ impl Conversation {
         past: Past,
         exchanges: &'a [Exchange],
     ) -> Option<TurnEdit<'a>> {
-        let ends_at_picture = |edit: &AnswerEdit| !edit.before.is_empty() && edit.text.as_deref() == Some("");
+        let ends_at_picture =
+            |edit: &AnswerEdit| !edit.before.is_empty() && edit.text.as_deref() == Some("");
         if exchanges.is_empty() && !edit.as_ref().is_some_and(ends_at_picture) {
             return edit.map(TurnEdit::Answer);
         }
-        let AnswerEdit { mut before, text, .. } = edit.unwrap_or_default();
-        let start = text.unwrap_or_else(|| whole_text(self.request.turn(self.request.last_index())));
+        let AnswerEdit {
+            mut before, text, ..
+        } = edit.unwrap_or_default();
+        let start =
+            text.unwrap_or_else(|| whole_text(self.request.turn(self.request.last_index())));
         before.extend(self.exchange_messages(&start, past, exchanges));
         Some(TurnEdit::Replace(before))
     }
 
     /// The first round continues `start`.
-    fn exchange_messages<'a>(&self, mut start: &str, past: Past, exchanges: &'a [Exchange]) -> Vec<Message<'a>> {
+    fn exchange_messages<'a>(
+        &self,
+        mut start: &str,
+        past: Past,
+        exchanges: &'a [Exchange],
+    ) -> Vec<Message<'a>> {
         let mut messages = Vec::new();
         for exchange in exchanges {
             let text = continued(std::mem::take(&mut start), &exchange.text);
@@ -187,7 +220,10 @@ impl Conversation {
             edits.entry(turn).or_default().texts = texts;
         }
         for place in self.lost_images(plan.images) {
-            edits.entry(self.history.images[place].turn).or_default().images_dropped += 1;
+            edits
+                .entry(self.history.images[place].turn)
+                .or_default()
+                .images_dropped += 1;
         }
         for edit in edits.values_mut().filter(|edit| edit.images_dropped > 0) {
             edit.note = Some(to_model::images_removed(edit.images_dropped, plan.fault));
@@ -195,14 +231,24 @@ impl Conversation {
         if let Some(latest) = &self.latest
             && plan.latest == Latest::Attached
         {
-            let attachment = Attachment { data_url: &latest.data_url, caption: to_model::PICTURE_ATTACHED };
+            let attachment = Attachment {
+                data_url: &latest.data_url,
+                caption: to_model::PICTURE_ATTACHED,
+            };
             edits.entry(latest.turn).or_default().attachment = Some(attachment);
         }
-        edits.into_iter().map(|(turn, edit)| (turn, TurnEdit::Prompt(edit))).collect()
+        edits
+            .into_iter()
+            .map(|(turn, edit)| (turn, TurnEdit::Prompt(edit)))
+            .collect()
     }
 }
 
 /// All of an assistant turn that began with `start` and went on with `text`. llama.cpp repeats the start in its reply.
 pub(super) fn continued<'t>(start: &str, text: &'t str) -> std::borrow::Cow<'t, str> {
-    if text.starts_with(start.trim_end()) { text.into() } else { [start, text].concat().into() }
+    if text.starts_with(start.trim_end()) {
+        text.into()
+    } else {
+        [start, text].concat().into()
+    }
 }

@@ -16,14 +16,28 @@ const ATTACHMENT: usize = 96_000;
 /// A frontend's tab freezes for many seconds over a megabyte of markdown. The link leads to the original.
 const INLINE: usize = 256 * 1024;
 /// Tools that Open WebUI sends with every chat.
-const OPEN_WEBUI_TOOLS: [&str; 3] = ["get_current_timestamp", "calculate_timestamp", "search_chats"];
+const OPEN_WEBUI_TOOLS: [&str; 3] = [
+    "get_current_timestamp",
+    "calculate_timestamp",
+    "search_chats",
+];
 
 async fn data_url(picture: &Picture, limit: usize) -> Option<String> {
-    picture.clone().process(move |picture| preview::within(&picture, limit).ok().map(|fitted| fitted.data_url())).await
+    picture
+        .clone()
+        .process(move |picture| {
+            preview::within(&picture, limit)
+                .ok()
+                .map(|fitted| fitted.data_url())
+        })
+        .await
 }
 
 pub(super) fn is_open_webui(client: &Client, request: &Request) -> bool {
-    client.headers.keys().any(|name| name.as_str().starts_with("x-openwebui-"))
+    client
+        .headers
+        .keys()
+        .any(|name| name.as_str().starts_with("x-openwebui-"))
         || (header(&client.headers, USER_AGENT).contains("aiohttp")
             && OPEN_WEBUI_TOOLS.iter().any(|name| request.has_tool(name)))
 }
@@ -41,7 +55,9 @@ impl Courier<'_> {
             // No client reads an attachment in an answer that is not streamed.
             Delivery::Auto | Delivery::Attachment if framing == Framing::Whole => Delivery::Link,
             // Open WebUI calls from its server, so our address is no guide to what its user's browser can reach.
-            Delivery::Auto if config.public_url.is_none() && is_open_webui(self.client, self.request) => {
+            Delivery::Auto
+                if config.public_url.is_none() && is_open_webui(self.client, self.request) =>
+            {
                 Delivery::Attachment
             }
             chosen => chosen,
@@ -49,17 +65,31 @@ impl Courier<'_> {
     }
 
     /// The link is sent only once the picture and its record are on disk.
-    pub(super) async fn deliver(&self, id: Id, picture: &Picture, record: &Record, output: &mut Output) {
+    pub(super) async fn deliver(
+        &self,
+        id: Id,
+        picture: &Picture,
+        record: &Record,
+        output: &mut Output,
+    ) {
         let config = &self.services.config;
         let alt = to_user::alt(record.prompt());
         output.has_picture = true;
         if let Err(why) = self.services.store.save(id, picture, record).await {
-            tracing::error!("a picture could not be saved in {}: {why}", config.pictures.dir.display());
+            tracing::error!(
+                "a picture could not be saved in {}: {why}",
+                config.pictures.dir.display()
+            );
             let data = picture.clone().process(|picture| picture.data_url()).await;
             output.say(&format!("![{alt}]({data})"));
             return output.say(&to_user::not_saved(&why));
         }
-        let url = link::url(config, self.client.host.to_str().unwrap_or_default(), &self.client.headers, id);
+        let url = link::url(
+            config,
+            self.client.host.to_str().unwrap_or_default(),
+            &self.client.headers,
+            id,
+        );
         let open = format!("[{}]({url})", to_user::OPEN);
         let mut shown = None;
         match self.form(output.answer.framing()) {

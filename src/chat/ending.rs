@@ -40,8 +40,11 @@ impl Refusal {
 
     pub(super) fn cause(&self, model: &str) -> Cause {
         let text = self.text();
-        let status =
-            if matches!(self.place, Place::Body) { self.status.as_u16() } else { refusal::inner_status(&text) };
+        let status = if matches!(self.place, Place::Body) {
+            self.status.as_u16()
+        } else {
+            refusal::inner_status(&text)
+        };
         refusal::classify(status, &text, model)
     }
 
@@ -100,34 +103,55 @@ pub(super) fn choose(stop: Stop, committed: Committed) -> Ending {
         Stop::Refused(refusal) => after_refusal(*refusal, committed),
         Stop::Failed(failure) => match committed {
             Committed::Nothing => Ending::Respond(failure.into_response()),
-            Committed::Open(_) => {
-                Ending::Fail { error: error_body(failure.side, &failure.message), why: failure.message }
-            }
-            Committed::Picture => Ending::Explain { why: failure.message, finish: Finish::Stop },
+            Committed::Open(_) => Ending::Fail {
+                error: error_body(failure.side, &failure.message),
+                why: failure.message,
+            },
+            Committed::Picture => Ending::Explain {
+                why: failure.message,
+                finish: Finish::Stop,
+            },
         },
         Stop::Broken(why) => match committed {
             Committed::Nothing => Ending::Respond(Failure::upstream(why).into_response()),
             Committed::Open(Author::Upstream | Author::Both) => Ending::Cut,
-            Committed::Open(Author::Us) => Ending::Fail { error: error_body(Side::Upstream, &why), why },
+            Committed::Open(Author::Us) => Ending::Fail {
+                error: error_body(Side::Upstream, &why),
+                why,
+            },
             // A stream that was cut is never finished as if it were whole.
-            Committed::Picture => Ending::Explain { why, finish: Finish::OutOfTokens },
+            Committed::Picture => Ending::Explain {
+                why,
+                finish: Finish::OutOfTokens,
+            },
         },
     }
 }
 
 fn after_refusal(refusal: Refusal, committed: Committed) -> Ending {
     match (committed, &refusal.place) {
-        (Committed::Nothing, Place::Body | Place::Success) => {
-            Ending::Respond(net::respond(refusal.status, refusal.headers, net::full(refusal.body)))
+        (Committed::Nothing, Place::Body | Place::Success) => Ending::Respond(net::respond(
+            refusal.status,
+            refusal.headers,
+            net::full(refusal.body),
+        )),
+        (Committed::Nothing, Place::Stream(_)) => {
+            Ending::Respond(Failure::upstream(refusal.reason()).into_response())
         }
-        (Committed::Nothing, Place::Stream(_)) => Ending::Respond(Failure::upstream(refusal.reason()).into_response()),
         (Committed::Open(Author::Upstream), Place::Stream(_)) => Ending::PassOn(refusal.body),
         (Committed::Open(_), _) => {
             let why = refusal.reason();
-            let own = refusal::parse(&refusal.text()).filter(|body| body["error"]["message"].is_string());
-            Ending::Fail { error: own.unwrap_or_else(|| error_body(Side::Upstream, &why)), why }
+            let own =
+                refusal::parse(&refusal.text()).filter(|body| body["error"]["message"].is_string());
+            Ending::Fail {
+                error: own.unwrap_or_else(|| error_body(Side::Upstream, &why)),
+                why,
+            }
         }
-        (Committed::Picture, _) => Ending::Explain { why: refusal.reason(), finish: Finish::Stop },
+        (Committed::Picture, _) => Ending::Explain {
+            why: refusal.reason(),
+            finish: Finish::Stop,
+        },
     }
 }
 
@@ -149,7 +173,12 @@ mod tests {
     fn each_stop_has_its_ending_for_what_is_committed() {
         const BODY: &str = r#"{"error":{"message":"no","code":7}}"#;
         fn refused(status: StatusCode, place: Place) -> Stop {
-            Stop::Refused(Box::new(Refusal { status, headers: HeaderMap::new(), body: BODY.into(), place }))
+            Stop::Refused(Box::new(Refusal {
+                status,
+                headers: HeaderMap::new(),
+                body: BODY.into(),
+                place,
+            }))
         }
         let columns = [
             Committed::Nothing,
@@ -161,11 +190,26 @@ mod tests {
         let theirs = "no, error 7";
         let ours = "no, error \"upstream\"";
         let check = |stop: fn() -> Stop, expected: [&str; 5]| {
-            assert_eq!(columns.map(|committed| describe(choose(stop(), committed))), expected)
+            assert_eq!(
+                columns.map(|committed| describe(choose(stop(), committed))),
+                expected
+            )
         };
-        check(|| refused(StatusCode::IM_A_TEAPOT, Place::Body), ["418", theirs, theirs, theirs, "no, Stop"]);
-        check(|| refused(StatusCode::OK, Place::Stream(BODY.into())), ["502", "pass on", theirs, theirs, "no, Stop"]);
-        check(|| Failure::upstream("no").into(), ["502", ours, ours, ours, "no, Stop"]);
-        check(|| Stop::Broken("no".into()), ["502", "cut", "cut", ours, "no, OutOfTokens"]);
+        check(
+            || refused(StatusCode::IM_A_TEAPOT, Place::Body),
+            ["418", theirs, theirs, theirs, "no, Stop"],
+        );
+        check(
+            || refused(StatusCode::OK, Place::Stream(BODY.into())),
+            ["502", "pass on", theirs, theirs, "no, Stop"],
+        );
+        check(
+            || Failure::upstream("no").into(),
+            ["502", ours, ours, ours, "no, Stop"],
+        );
+        check(
+            || Stop::Broken("no".into()),
+            ["502", "cut", "cut", ours, "no, OutOfTokens"],
+        );
     }
 }

@@ -57,7 +57,10 @@ pub struct Round {
 
 impl Round {
     pub fn is_silent(&self) -> bool {
-        self.text.is_empty() && self.reasoning.text().is_empty() && self.ours.is_empty() && self.theirs.is_empty()
+        self.text.is_empty()
+            && self.reasoning.text().is_empty()
+            && self.ours.is_empty()
+            && self.theirs.is_empty()
     }
 }
 
@@ -101,7 +104,11 @@ pub struct Gate {
 impl Gate {
     /// `lead_in` is what the client shows before the round's text.
     pub fn new(mode: Mode, toolbox: &Toolbox, lead_in: String) -> Self {
-        let client_calls = if mode == Mode::Live { ClientCalls::Relayed } else { ClientCalls::Kept };
+        let client_calls = if mode == Mode::Live {
+            ClientCalls::Relayed
+        } else {
+            ClientCalls::Kept
+        };
         Self {
             mode,
             stage: Stage::Waiting,
@@ -126,13 +133,22 @@ impl Gate {
 
     /// About how many bytes are kept that the client has not been sent.
     pub fn withheld(&self) -> usize {
-        self.calls.size() + if self.mode == Mode::Live { 0 } else { self.kept }
+        self.calls.size()
+            + if self.mode == Mode::Live {
+                0
+            } else {
+                self.kept
+            }
     }
 
     /// The contents of a frame, before any of its events.
     pub fn next_frame(&self) -> Contents {
         let end = self.round.text.len();
-        Contents { text: end..end, slots: Vec::new(), error: None }
+        Contents {
+            text: end..end,
+            slots: Vec::new(),
+            error: None,
+        }
     }
 
     pub fn hear(&mut self, event: Event, contents: &mut Contents) {
@@ -143,7 +159,14 @@ impl Gate {
                     contents.text.end = self.round.text.len();
                 }
                 let is_growing = self.stage < Stage::Settled && self.kept <= MAX_KEPT;
-                self.written.advance(&self.round.text, if is_growing { Text::Growing } else { Text::Complete });
+                self.written.advance(
+                    &self.round.text,
+                    if is_growing {
+                        Text::Growing
+                    } else {
+                        Text::Complete
+                    },
+                );
             }
             Event::Thought(field, text) => {
                 if self.has_room_for(text) {
@@ -192,7 +215,14 @@ impl Gate {
             return;
         }
         self.stage = Stage::Settled;
-        let Round { text, reasoning, finish, ours, links, .. } = &mut self.round;
+        let Round {
+            text,
+            reasoning,
+            finish,
+            ours,
+            links,
+            ..
+        } = &mut self.round;
         let names = &self.calls.toolbox().ours;
         if names.is_empty() || finish.is_none() {
             return;
@@ -200,7 +230,11 @@ impl Gate {
         if *finish == Some(Finish::OutOfTokens) {
             self.written.take_unfinished();
         } else if self.calls.is_empty() {
-            let thought = if text.trim().is_empty() { Some(reasoning.text()) } else { markup::only_thought(text) };
+            let thought = if text.trim().is_empty() {
+                Some(reasoning.text())
+            } else {
+                markup::only_thought(text)
+            };
             *ours = written::at_end_of(thought.unwrap_or_default(), names);
         }
         *links = links_in(text);
@@ -208,24 +242,37 @@ impl Gate {
 
     /// Whether the round has anything that we must act on, so that the answer's ending cannot be the upstream's.
     pub fn needs_us(&self) -> bool {
-        let Round { ours, links, finish, .. } = &self.round;
+        let Round {
+            ours,
+            links,
+            finish,
+            ..
+        } = &self.round;
         // Ollama sends nothing at all of a call that it had to cut.
         let may_be_cut_call = *finish == Some(Finish::OutOfTokens)
             && self.kept == 0
             && self.calls.is_empty()
             && !self.calls.toolbox().ours.is_empty();
-        self.calls.has_ours() || self.written.has_calls() || !ours.is_empty() || !links.is_empty() || may_be_cut_call
+        self.calls.has_ours()
+            || self.written.has_calls()
+            || !ours.is_empty()
+            || !links.is_empty()
+            || may_be_cut_call
     }
 
     pub fn judge(&self, kind: FrameKind, contents: &Contents, author: Author) -> Verdict {
         if self.mode == Mode::Gathered {
             return Verdict::Drop;
         }
-        if self.calls.is_undecided() || (self.mode == Mode::Live && contents.text.end > self.written.settled()) {
+        if self.calls.is_undecided()
+            || (self.mode == Mode::Live && contents.text.end > self.written.settled())
+        {
             return Verdict::Hold;
         }
         match (kind, author) {
-            (_, Author::Upstream) | (FrameKind::Comment, _) | (FrameKind::Other, Author::Both) => Verdict::Pass,
+            (_, Author::Upstream) | (FrameKind::Comment, _) | (FrameKind::Other, Author::Both) => {
+                Verdict::Pass
+            }
             // The banner's chunks have no index, which breaks SDKs once there are chunks of ours.
             (FrameKind::Banner | FrameKind::Other, _) => Verdict::Drop,
             (FrameKind::Chunk, _) => Verdict::Rewrite(self.keep(contents)),
@@ -234,14 +281,19 @@ impl Gate {
 
     fn keep(&self, contents: &Contents) -> Keep {
         if self.mode == Mode::Forced {
-            return Keep { text: Some(String::new()), call_numbers: Vec::new() };
+            return Keep {
+                text: Some(String::new()),
+                call_numbers: Vec::new(),
+            };
         }
         let number = |slot: &usize| match self.calls.owner(*slot) {
             Owner::Client(number) => Some(number),
             Owner::Us | Owner::Unknown => None,
         };
         Keep {
-            text: self.written.without_calls(&self.round.text, contents.text.clone()),
+            text: self
+                .written
+                .without_calls(&self.round.text, contents.text.clone()),
             call_numbers: contents.slots.iter().map(number).collect(),
         }
     }
@@ -267,11 +319,13 @@ fn links_in(text: &str) -> Vec<Option<Id>> {
     if !markup::may_be_ours(text.as_bytes()) {
         return Vec::new();
     }
-    let links = markup::scan(text, Scope::Prose).into_iter().filter_map(|(_, mark)| match mark {
-        Mark::Picture { id, .. } => Some(Some(id)),
-        Mark::Address(id) => Some(id),
-        Mark::ImageData { .. } | Mark::Clip | Mark::Warning | Mark::Progress => None,
-    });
+    let links = markup::scan(text, Scope::Prose)
+        .into_iter()
+        .filter_map(|(_, mark)| match mark {
+            Mark::Picture { id, .. } => Some(Some(id)),
+            Mark::Address(id) => Some(id),
+            Mark::ImageData { .. } | Mark::Clip | Mark::Warning | Mark::Progress => None,
+        });
     links.collect()
 }
 
@@ -281,7 +335,14 @@ mod tests {
     use crate::api::calls::Piece;
 
     fn verdict(mode: Mode, kind: FrameKind, event: Event, author: Author) -> String {
-        let mut gate = Gate::new(mode, &Toolbox { ours: vec!["draw_picture"], ..Toolbox::default() }, String::new());
+        let mut gate = Gate::new(
+            mode,
+            &Toolbox {
+                ours: vec!["draw_picture"],
+                ..Toolbox::default()
+            },
+            String::new(),
+        );
         let mut contents = gate.next_frame();
         gate.hear(event, &mut contents);
         let author = if gate.needs_us() { Author::Us } else { author };
@@ -299,18 +360,34 @@ mod tests {
         use FrameKind::{Banner, Chunk, Comment, Other};
         use Mode::{Forced, Gathered, Live};
         let call = |name: &'static str, arguments: &'static [u8]| {
-            Event::Call(Piece { name: name.into(), arguments: arguments.into(), ..Piece::default() })
+            Event::Call(Piece {
+                name: name.into(),
+                arguments: arguments.into(),
+                ..Piece::default()
+            })
         };
         let nothing = || Event::Text("");
         let rows = [
             (Live, Chunk, Event::Text("Hi"), Upstream, "pass"),
             (Live, Chunk, Event::Text("Hi"), Both, "keep None []"),
             (Live, Chunk, Event::Text("Hi <tool"), Upstream, "hold"),
-            (Live, Chunk, Event::Text("Hi draw_picture(prompt='a')."), Upstream, "keep Some(\"Hi .\") []"),
+            (
+                Live,
+                Chunk,
+                Event::Text("Hi draw_picture(prompt='a')."),
+                Upstream,
+                "keep Some(\"Hi .\") []",
+            ),
             (Live, Chunk, call("draw", b""), Upstream, "hold"),
             (Live, Chunk, call("search", b""), Upstream, "pass"),
             (Live, Chunk, call("search", b""), Us, "keep None [Some(0)]"),
-            (Live, Chunk, call("draw_picture", b"{"), Upstream, "keep None [None]"),
+            (
+                Live,
+                Chunk,
+                call("draw_picture", b"{"),
+                Upstream,
+                "keep None [None]",
+            ),
             (Live, Banner, nothing(), Upstream, "pass"),
             (Live, Banner, nothing(), Both, "drop"),
             (Live, Comment, nothing(), Us, "pass"),

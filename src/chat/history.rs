@@ -84,7 +84,9 @@ impl History {
     pub fn read(request: &Request, scope: Scope) -> Result<Self, TooManyMarks> {
         let cleaning = match scope {
             Scope::Everything => Cleaning::Everything,
-            Scope::Prose if request.turns().any(|turn| turn.role() == Role::Assistant) => Cleaning::Pictures,
+            Scope::Prose if request.turns().any(|turn| turn.role() == Role::Assistant) => {
+                Cleaning::Pictures
+            }
             Scope::Prose => Cleaning::FoldedChat,
         };
         let mut history = Self::default();
@@ -94,10 +96,14 @@ impl History {
                 role => {
                     for (place, part) in turn.parts().enumerate() {
                         match part {
-                            Part::Text(text) => history.read_text((index, place), role, text, cleaning)?,
-                            Part::Image(url) => {
-                                history.read_image(index, role, request.body().slice_ref(url.quoted()))?
+                            Part::Text(text) => {
+                                history.read_text((index, place), role, text, cleaning)?
                             }
+                            Part::Image(url) => history.read_image(
+                                index,
+                                role,
+                                request.body().slice_ref(url.quoted()),
+                            )?,
                             Part::Other => {}
                         }
                     }
@@ -109,15 +115,21 @@ impl History {
 
     /// The links to pictures of ours, each with its turn and its alt text.
     pub fn drawn(&self) -> impl DoubleEndedIterator<Item = (usize, Id, &str)> {
-        self.sources.iter().filter_map(|(turn, source)| match source {
-            Source::Drawn { id, alt } => Some((*turn, *id, alt.as_str())),
-            Source::Attached(_) | Source::Other => None,
-        })
+        self.sources
+            .iter()
+            .filter_map(|(turn, source)| match source {
+                Source::Drawn { id, alt } => Some((*turn, *id, alt.as_str())),
+                Source::Attached(_) | Source::Other => None,
+            })
     }
 
     fn count(&mut self, marks: usize) -> Result<(), TooManyMarks> {
         self.marks += marks;
-        if self.marks > MAX_MARKS { Err(TooManyMarks) } else { Ok(()) }
+        if self.marks > MAX_MARKS {
+            Err(TooManyMarks)
+        } else {
+            Ok(())
+        }
     }
 
     fn read_image(&mut self, turn: usize, role: Role, url: Bytes) -> Result<(), TooManyMarks> {
@@ -145,9 +157,12 @@ impl History {
     }
 
     fn read_answer(&mut self, index: usize, turn: Turn, scope: Scope) -> Result<(), TooManyMarks> {
-        let with_progress = turn.thoughts().filter(|(_, thought)| markup::may_be_ours(thought.escaped()));
-        let thoughts: Vec<_> =
-            with_progress.filter_map(|(field, thought)| Some((field, without_progress(&thought.decode())?))).collect();
+        let with_progress = turn
+            .thoughts()
+            .filter(|(_, thought)| markup::may_be_ours(thought.escaped()));
+        let thoughts: Vec<_> = with_progress
+            .filter_map(|(field, thought)| Some((field, without_progress(&thought.decode())?)))
+            .collect();
         let content = self.read_content(index, turn, scope)?;
         if content.is_some() || !thoughts.is_empty() {
             self.answers.insert(index, PastAnswer { content, thoughts });
@@ -156,9 +171,19 @@ impl History {
         Ok(())
     }
 
-    fn read_content(&mut self, index: usize, turn: Turn, scope: Scope) -> Result<Option<Content>, TooManyMarks> {
-        let has_images = turn.has_pictures_apart() || turn.parts().any(|part| matches!(part, Part::Image(_)));
-        if !has_images && !turn.texts().any(|text| markup::may_have_marks(text.escaped())) {
+    fn read_content(
+        &mut self,
+        index: usize,
+        turn: Turn,
+        scope: Scope,
+    ) -> Result<Option<Content>, TooManyMarks> {
+        let has_images =
+            turn.has_pictures_apart() || turn.parts().any(|part| matches!(part, Part::Image(_)));
+        if !has_images
+            && !turn
+                .texts()
+                .any(|text| markup::may_have_marks(text.escaped()))
+        {
             return Ok(None);
         }
         let text = whole_text(turn);
@@ -171,11 +196,18 @@ impl History {
         for (range, mark) in &marks {
             self.note(index, &text, range, mark);
         }
-        let has_other_images = has_images && !marks.iter().any(|(_, mark)| matches!(mark, Mark::Picture { .. }));
+        let has_other_images = has_images
+            && !marks
+                .iter()
+                .any(|(_, mark)| matches!(mark, Mark::Picture { .. }));
         if has_other_images {
             self.sources.push((index, Source::Other));
         }
-        Ok(Some(Content { text, marks, has_other_images }))
+        Ok(Some(Content {
+            text,
+            marks,
+            has_other_images,
+        }))
     }
 
     /// `at` is the index of the turn, and that of the part in it.
@@ -190,7 +222,9 @@ impl History {
             Cleaning::Everything => markup::may_have_marks(text.escaped()),
             Cleaning::Pictures | Cleaning::FoldedChat => markup::may_be_ours(text.escaped()),
         };
-        let may_ask = role == Role::User && cleaning != Cleaning::Everything && words::may_ask_for_image(text);
+        let may_ask = role == Role::User
+            && cleaning != Cleaning::Everything
+            && words::may_ask_for_image(text);
         if !may_have_marks && !may_ask {
             return Ok(());
         }
@@ -218,22 +252,33 @@ impl History {
         text: &str,
         cleaning: Cleaning,
     ) -> Result<Option<String>, TooManyMarks> {
-        let scope = if cleaning == Cleaning::Everything { Scope::Everything } else { Scope::Prose };
+        let scope = if cleaning == Cleaning::Everything {
+            Scope::Everything
+        } else {
+            Scope::Prose
+        };
         let marks = markup::scan(text, scope);
         self.count(marks.len())?;
-        let is_folded = cleaning == Cleaning::FoldedChat && speaker::names_in(text).next().is_some();
+        let is_folded =
+            cleaning == Cleaning::FoldedChat && speaker::names_in(text).next().is_some();
         let mut cleaned = String::new();
         let mut at = 0;
         for (range, mark) in &marks {
             let stand_in = match mark {
-                Mark::Picture { alt, showing, .. } if *showing == Showing::Shown || scope == Scope::Everything => {
+                Mark::Picture { alt, showing, .. }
+                    if *showing == Showing::Shown || scope == Scope::Everything =>
+                {
                     wording::model::picture_was_here(cut(text, alt.clone()))
                 }
                 Mark::ImageData { alt } if scope == Scope::Everything => {
                     wording::model::image_was_here(cut(text, alt.clone()))
                 }
                 Mark::Address(_) if scope == Scope::Everything => String::new(),
-                Mark::Clip | Mark::Warning | Mark::Progress if is_folded || scope == Scope::Everything => String::new(),
+                Mark::Clip | Mark::Warning | Mark::Progress
+                    if is_folded || scope == Scope::Everything =>
+                {
+                    String::new()
+                }
                 _ => continue,
             };
             if role == Role::User {
@@ -242,14 +287,18 @@ impl History {
             cleaned.extend([cut(text, at..range.start), &stand_in]);
             at = end_of_mark(text, range, mark);
         }
-        Ok(if at > 0 { Some(cleaned + cut(text, at..text.len())) } else { None })
+        Ok(if at > 0 {
+            Some(cleaned + cut(text, at..text.len()))
+        } else {
+            None
+        })
     }
 }
 
 /// The blank line after a note is ours too.
 pub(super) fn end_of_mark(text: &str, range: &Range<usize>, mark: &Mark) -> usize {
-    let has_blank_line =
-        matches!(mark, Mark::Clip | Mark::Warning) && cut(text, range.end..text.len()).starts_with('\n');
+    let has_blank_line = matches!(mark, Mark::Clip | Mark::Warning)
+        && cut(text, range.end..text.len()).starts_with('\n');
     range.end + usize::from(has_blank_line)
 }
 
@@ -261,6 +310,13 @@ pub(super) fn whole_text(turn: Turn) -> String {
 }
 
 fn without_progress(reasoning: &str) -> Option<String> {
-    let kept: String = reasoning.split_inclusive('\n').filter(|line| !line.starts_with(PROGRESS)).collect();
-    if kept.len() < reasoning.len() { Some(kept) } else { None }
+    let kept: String = reasoning
+        .split_inclusive('\n')
+        .filter(|line| !line.starts_with(PROGRESS))
+        .collect();
+    if kept.len() < reasoning.len() {
+        Some(kept)
+    } else {
+        None
+    }
 }

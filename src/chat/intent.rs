@@ -35,7 +35,9 @@ impl Intent {
             None => Self::Chat,
             Some((verb, text)) => match command::parse_draw(&text) {
                 // What follows `/image` is the model's to read, options and all.
-                _ if verb == Verb::Image && command::check_prompt(&text).is_ok() => Self::Image(text),
+                _ if verb == Verb::Image && command::check_prompt(&text).is_ok() => {
+                    Self::Image(text)
+                }
                 Ok(arguments) => Self::Draw(arguments),
                 Err(why) => Self::Mistyped(why),
             },

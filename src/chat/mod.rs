@@ -92,19 +92,38 @@ pub struct Client {
     pub caller: Caller,
 }
 
-pub async fn respond(services: Arc<Services>, mut client: Client, body: Bytes) -> Result<Response, Failure> {
+pub async fn respond(
+    services: Arc<Services>,
+    mut client: Client,
+    body: Bytes,
+) -> Result<Response, Failure> {
     services.metrics.chats.inc();
     let mut conversation = match read(&services, &client, body.clone()).await {
         Ok(conversation) => conversation,
         Err(why) => return Box::pin(pass_on(&services, &client, body, why)).await,
     };
-    client.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+    client
+        .headers
+        .insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     let plan = prepare::prepare(&services, &client, &mut conversation).await?;
     let outlet = Outlet::default();
-    Ok(outlet.clone().respond(Box::pin(answer(services, client, conversation.into(), plan, outlet))).await)
+    Ok(outlet
+        .clone()
+        .respond(Box::pin(answer(
+            services,
+            client,
+            conversation.into(),
+            plan,
+            outlet,
+        )))
+        .await)
 }
 
-async fn read(services: &Arc<Services>, client: &Client, body: Bytes) -> Result<Box<Conversation>, Unreadable> {
+async fn read(
+    services: &Arc<Services>,
+    client: &Client,
+    body: Bytes,
+) -> Result<Box<Conversation>, Unreadable> {
     let services = services.clone();
     let sender = Sender::of(net::header(&client.headers, USER_AGENT));
     services.catalog.note_demand();
@@ -117,20 +136,39 @@ async fn read(services: &Arc<Services>, client: &Client, body: Bytes) -> Result<
 }
 
 /// A body that is no chat is the upstream's to judge.
-async fn pass_on(services: &Services, client: &Client, body: Bytes, why: Unreadable) -> Result<Response, Failure> {
+async fn pass_on(
+    services: &Services,
+    client: &Client,
+    body: Bytes,
+    why: Unreadable,
+) -> Result<Response, Failure> {
     let excess = match why {
         Unreadable::NotAChat => None,
-        Unreadable::TooManyValues => {
-            Some(format!("{} messages, parts and fields, or more than one for every 6 bytes", json::MAX_VALUES))
-        }
-        Unreadable::TooManyMarks => Some(format!("{} images, and lines of drawthru's", markup::MAX_MARKS)),
+        Unreadable::TooManyValues => Some(format!(
+            "{} messages, parts and fields, or more than one for every 6 bytes",
+            json::MAX_VALUES
+        )),
+        Unreadable::TooManyMarks => Some(format!(
+            "{} images, and lines of drawthru's",
+            markup::MAX_MARKS
+        )),
     };
     if let Some(excess) = excess {
-        return Err(Failure::client(StatusCode::PAYLOAD_TOO_LARGE, format!("the request has more than {excess}")));
+        return Err(Failure::client(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the request has more than {excess}"),
+        ));
     }
     let lease = services.gpu.for_upstream("").await?;
-    let response =
-        services.upstream.send(Method::POST, &client.target, &client.headers, Payload::Whole(vec![body])).await?;
+    let response = services
+        .upstream
+        .send(
+            Method::POST,
+            &client.target,
+            &client.headers,
+            Payload::Whole(vec![body]),
+        )
+        .await?;
     Ok(forward::relay(response, gpu::progress_of(lease)))
 }
 
@@ -142,7 +180,11 @@ async fn answer(
     outlet: Outlet,
 ) -> Exit {
     let request = &conversation.request;
-    let mut answer = Answer::new(request.framing, &request.model, conversation.lead_in.clone());
+    let mut answer = Answer::new(
+        request.framing,
+        &request.model,
+        conversation.lead_in.clone(),
+    );
     if !services.config.draw.progress {
         answer.hide_progress();
     }
@@ -180,12 +222,19 @@ struct Chat<'c> {
 impl Chat<'_> {
     async fn run(&mut self) -> Result<Outcome, Stop> {
         let typed = match &self.conversation.intent {
-            Intent::Chat | Intent::SideRequest | Intent::Structured => return self.rounds(None).await,
+            Intent::Chat | Intent::SideRequest | Intent::Structured => {
+                return self.rounds(None).await;
+            }
             Intent::Draw(arguments) => Ok(arguments.clone()),
             Intent::Mistyped(why) => Err(why.as_str()),
             Intent::Image(text) => {
                 let arguments = Arguments::from_iter([("prompt".into(), text.as_str().into())]);
-                if self.conversation.toolbox.find(crate::wording::tool::DRAW_NAME).is_some() {
+                if self
+                    .conversation
+                    .toolbox
+                    .find(crate::wording::tool::DRAW_NAME)
+                    .is_some()
+                {
                     self.output.answer.take_over();
                     self.output.keep_alive(HEADERS_WAIT);
                     return self.rounds(Some(arguments)).await;
@@ -217,7 +266,11 @@ impl Chat<'_> {
             }
             if round.ours.is_empty() {
                 let is_ours = self.output.answer.author() == Author::Us;
-                if finish == Finish::OutOfTokens && round.is_silent() && is_ours && !self.output.has_picture {
+                if finish == Finish::OutOfTokens
+                    && round.is_silent()
+                    && is_ours
+                    && !self.output.has_picture
+                {
                     self.output.warn(to_user::OUT_OF_TOKENS);
                 }
                 return Ok(Outcome::Finished(finish));
@@ -247,7 +300,12 @@ impl Chat<'_> {
         if !self.output.has_picture {
             return self.model.round(&mut self.output).await;
         }
-        let heard = Box::pin(self.services.closing.run_until_cancelled(self.model.round(&mut self.output))).await;
+        let heard = Box::pin(
+            self.services
+                .closing
+                .run_until_cancelled(self.model.round(&mut self.output)),
+        )
+        .await;
         heard.unwrap_or_else(|| Err(gpu::Error::Stopping.into()))
     }
 

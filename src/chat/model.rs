@@ -52,7 +52,10 @@ impl<'c> Model<'c> {
         if conversation.intent != Intent::Structured {
             removable = Removable {
                 all: images.len(),
-                outside_user_turns: images.iter().filter(|image| image.role != Role::User).count(),
+                outside_user_turns: images
+                    .iter()
+                    .filter(|image| image.role != Role::User)
+                    .count(),
             };
         }
         Self {
@@ -71,20 +74,29 @@ impl<'c> Model<'c> {
 
     /// Runs one round, and shows the client what is the client's.
     pub(super) async fn round(&mut self, output: &mut Output) -> Result<Heard, Stop> {
-        self.recovery.begin_round(self.conversation.records.len() + self.exchanges.len());
-        let showing = if self.recovery.plan().tools == Tools::Forced { Showing::WithACall } else { Showing::Always };
+        self.recovery
+            .begin_round(self.conversation.records.len() + self.exchanges.len());
+        let showing = if self.recovery.plan().tools == Tools::Forced {
+            Showing::WithACall
+        } else {
+            Showing::Always
+        };
         let mut lease = self.lease(output).await?;
         let mut first_refusal = None;
         let heard = loop {
             let refusal = match self.attempt(&mut lease, showing, output).await {
                 Ok(heard) => break heard,
                 Err(Stop::Refused(refusal)) => refusal,
-                Err(failed @ Stop::Failed(_)) => return Err(first_refusal.map_or(failed, Stop::Refused)),
+                Err(failed @ Stop::Failed(_)) => {
+                    return Err(first_refusal.map_or(failed, Stop::Refused));
+                }
                 Err(broken @ Stop::Broken(_)) => return Err(broken),
             };
             let cause = refusal.cause(&self.conversation.request.model);
             let refusal = first_refusal.take().unwrap_or(refusal);
-            let Some(plan) = self.recovery.retry(cause) else { return Err(Stop::Refused(refusal)) };
+            let Some(plan) = self.recovery.retry(cause) else {
+                return Err(Stop::Refused(refusal));
+            };
             tracing::debug!("the upstream refused ({cause:?}); trying {plan:?}");
             first_refusal = Some(refusal);
             if showing == Showing::WithACall && plan.tools == Tools::None {
@@ -119,7 +131,11 @@ impl<'c> Model<'c> {
         if output.answer.framing() == Framing::Stream && gpu.would_hold(model) {
             output.keep_alive(HEADERS_WAIT);
             // Saying anything commits us to a 200, so at first the upstream's own status gets its chance.
-            let wait = if output.outlet.is_open() { Duration::from_millis(500) } else { HEADERS_WAIT };
+            let wait = if output.outlet.is_open() {
+                Duration::from_millis(500)
+            } else {
+                HEADERS_WAIT
+            };
             if let Ok(lease) = Box::pin(timeout(wait, &mut lease)).await {
                 return lease;
             }
@@ -138,9 +154,15 @@ impl<'c> Model<'c> {
         }
         let lost = || self.conversation.lost_images(plan.images);
         if plan.images != self.images_told
-            && lost().next_back().is_some_and(|place| place >= self.conversation.history.told)
+            && lost()
+                .next_back()
+                .is_some_and(|place| place >= self.conversation.history.told)
         {
-            let spared = if plan.images == Images::Newest { to_user::NEWEST_KEPT } else { "" };
+            let spared = if plan.images == Images::Newest {
+                to_user::NEWEST_KEPT
+            } else {
+                ""
+            };
             notes.push(to_user::images_removed(lost().count(), plan.fault) + spared);
         }
         if self.recovery.lessons().calls_failed {
@@ -153,7 +175,10 @@ impl<'c> Model<'c> {
         let conversation = self.conversation.clone();
         let exchanges = self.exchanges.clone();
         let plan = self.recovery.plan();
-        tasks::by_size(conversation.size(), move || conversation.compose(plan, &exchanges)).await
+        tasks::by_size(conversation.size(), move || {
+            conversation.compose(plan, &exchanges)
+        })
+        .await
     }
 
     async fn attempt(
@@ -163,23 +188,51 @@ impl<'c> Model<'c> {
         output: &mut Output,
     ) -> Result<Heard, Stop> {
         let body = Payload::Whole(self.compose().await);
-        let mut response =
-            self.services.upstream.send(Method::POST, &self.client.target, &self.client.headers, body).await?;
-        if response.headers().get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+        let mut response = self
+            .services
+            .upstream
+            .send(
+                Method::POST,
+                &self.client.target,
+                &self.client.headers,
+                body,
+            )
+            .await?;
+        if response
+            .headers()
+            .get(CONTENT_ENCODING)
+            .is_some_and(|encoding| encoding != "identity")
+        {
             if output.outlet.is_open() || output.answer.author() != Author::Upstream {
-                return Err(Failure::upstream("the upstream compressed its answer, though it was asked not to").into());
+                return Err(Failure::upstream(
+                    "the upstream compressed its answer, though it was asked not to",
+                )
+                .into());
             }
-            return Ok(Heard::Untouched(forward::relay(response, gpu::progress_of(lease.take()))));
+            return Ok(Heard::Untouched(forward::relay(
+                response,
+                gpu::progress_of(lease.take()),
+            )));
         }
         let status = response.status();
         let mut headers = forward::take_headers(&mut response);
         headers.remove(CONTENT_LENGTH);
-        let media_type = net::header(&headers, CONTENT_TYPE).split(';').next().unwrap_or_default();
-        let is_stream = status == StatusCode::OK && media_type.trim().eq_ignore_ascii_case("text/event-stream");
+        let media_type = net::header(&headers, CONTENT_TYPE)
+            .split(';')
+            .next()
+            .unwrap_or_default();
+        let is_stream =
+            status == StatusCode::OK && media_type.trim().eq_ignore_ascii_case("text/event-stream");
         output.answer.set_preface(self.preface());
-        let reading = Reading { conversation: self.conversation, showing, output };
+        let reading = Reading {
+            conversation: self.conversation,
+            showing,
+            output,
+        };
         if is_stream {
-            reading.stream(headers, response.into_body(), lease.as_ref()).await
+            reading
+                .stream(headers, response.into_body(), lease.as_ref())
+                .await
         } else {
             reading.whole(status, headers, response.into_body()).await
         }

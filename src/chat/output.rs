@@ -29,7 +29,12 @@ pub(super) struct Output {
 
 impl Output {
     pub(super) fn new(answer: Answer, outlet: Outlet) -> Self {
-        Self { answer, outlet, headers: HeaderMap::new(), has_picture: false }
+        Self {
+            answer,
+            outlet,
+            headers: HeaderMap::new(),
+            has_picture: false,
+        }
     }
 
     pub(super) fn flush(&mut self) {
@@ -52,7 +57,11 @@ impl Output {
 
     /// Fills the silences from now on. The first keep-alive commits us to a 200, and comes after `wait`.
     pub(super) fn keep_alive(&self, wait: Duration) {
-        let medium = if self.answer.framing() == Framing::Stream { Medium::Events } else { Medium::Json };
+        let medium = if self.answer.framing() == Framing::Stream {
+            Medium::Events
+        } else {
+            Medium::Json
+        };
         self.outlet.keep_alive(medium, wait);
     }
 
@@ -106,6 +115,7 @@ impl Output {
             return Exit::Complete;
         }
         self.headers.remove(ETAG);
-        self.outlet.end_with_json(self.headers, vec![self.answer.finish(finish)])
+        self.outlet
+            .end_with_json(self.headers, vec![self.answer.finish(finish)])
     }
 }

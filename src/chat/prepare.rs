@@ -18,7 +18,9 @@ pub(super) async fn prepare(
     conversation: &mut Conversation,
 ) -> Result<Plan, Failure> {
     let model = &conversation.request.model;
-    if services.config.draw.skip_models.matches(model) || services.upstream.abilities(model).no_tools {
+    if services.config.draw.skip_models.matches(model)
+        || services.upstream.abilities(model).no_tools
+    {
         conversation.withdraw_tools();
     }
     let tools = match conversation.intent {
@@ -26,7 +28,10 @@ pub(super) async fn prepare(
         Intent::Image(_) => Tools::Forced,
         _ => Tools::Offered,
     };
-    let mut plan = Plan { tools, ..Plan::BARE };
+    let mut plan = Plan {
+        tools,
+        ..Plan::BARE
+    };
     if conversation.history.drawn().next().is_some() {
         Box::pin(read_records(services, client, conversation)).await;
     }
@@ -39,21 +44,37 @@ pub(super) async fn prepare(
 
 async fn read_records(services: &Services, client: &Client, conversation: &mut Conversation) {
     let history = &conversation.history;
-    let mut stored = services.store.records(history.drawn().map(|(_, id, _)| id).collect()).await;
+    let mut stored = services
+        .store
+        .records(history.drawn().map(|(_, id, _)| id).collect())
+        .await;
     for (_, id, alt) in history.drawn() {
         if let Some(record) = stored.remove(&id) {
-            conversation.records.insert(id, record.seen_by(&client.caller, id, alt));
+            conversation
+                .records
+                .insert(id, record.seen_by(&client.caller, id, alt));
         }
     }
 }
 
 /// The latest picture that the model drew, and the user turn that follows it.
 fn picture_to_show(conversation: &Conversation) -> Option<(usize, Id)> {
-    let Conversation { request, history, records, intent, .. } = conversation;
-    let is_real =
-        |&(turn, id, _): &(usize, Id, &str)| records.contains_key(&id) && request.turn(turn).role() == Role::Assistant;
-    let (answer, id, _) = history.drawn().rfind(is_real).filter(|_| intent.may_draw())?;
-    let turn = (answer..=request.last_index()).find(|&turn| request.turn(turn).role() == Role::User)?;
+    let Conversation {
+        request,
+        history,
+        records,
+        intent,
+        ..
+    } = conversation;
+    let is_real = |&(turn, id, _): &(usize, Id, &str)| {
+        records.contains_key(&id) && request.turn(turn).role() == Role::Assistant
+    };
+    let (answer, id, _) = history
+        .drawn()
+        .rfind(is_real)
+        .filter(|_| intent.may_draw())?;
+    let turn =
+        (answer..=request.last_index()).find(|&turn| request.turn(turn).role() == Role::User)?;
     Some((turn, id))
 }
 
@@ -68,10 +89,16 @@ async fn settle_images(
     if to_show.is_none() && conversation.history.images.is_empty() {
         return Ok(());
     }
-    let abilities = services.upstream.abilities_for_images(&conversation.request.model, &client.headers).await;
+    let abilities = services
+        .upstream
+        .abilities_for_images(&conversation.request.model, &client.headers)
+        .await;
     if conversation.intent == Intent::Structured {
         if abilities.swallows_images {
-            return Err(Failure::client(StatusCode::BAD_REQUEST, to_user::BLIND_AND_STRUCTURED));
+            return Err(Failure::client(
+                StatusCode::BAD_REQUEST,
+                to_user::BLIND_AND_STRUCTURED,
+            ));
         }
     } else if abilities.blind {
         plan.images = Images::None;

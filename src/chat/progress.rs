@@ -18,9 +18,10 @@ pub(super) struct Narrator {
 /// Steps count by the quarter.
 fn gist(progress: Progress) -> Progress {
     match progress {
-        Progress::Job(comfy::Progress::Step(step, steps)) => {
-            Progress::Job(comfy::Progress::Step(step.saturating_mul(4) / steps.max(1), 4))
-        }
+        Progress::Job(comfy::Progress::Step(step, steps)) => Progress::Job(comfy::Progress::Step(
+            step.saturating_mul(4) / steps.max(1),
+            4,
+        )),
         other => other,
     }
 }
@@ -32,14 +33,19 @@ impl Narrator {
             // The queue may say that the job runs after the socket has told of its first steps.
             let goes_back = progress == Progress::Job(comfy::Progress::Running)
                 && matches!(last, Progress::Job(comfy::Progress::Step(..)));
-            let is_news = last != gist(progress) && !(is_counting && self.counting_lines >= MOST_COUNTING_LINES);
+            let is_news = last != gist(progress)
+                && !(is_counting && self.counting_lines >= MOST_COUNTING_LINES);
             let is_overdue = is_counting && now.duration_since(said_at) > SLOW;
             if goes_back || !(is_news || is_overdue) {
                 return false;
             }
         }
         self.last = Some((gist(progress), now));
-        self.counting_lines = if is_counting { self.counting_lines + 1 } else { 0 };
+        self.counting_lines = if is_counting {
+            self.counting_lines + 1
+        } else {
+            0
+        };
         true
     }
 }

@@ -47,7 +47,11 @@ pub(super) struct Reading<'r> {
 
 impl Reading<'_> {
     fn gate(&self, mode: Mode) -> Gate {
-        Gate::new(mode, &self.conversation.toolbox, self.output.answer.since_block().to_owned())
+        Gate::new(
+            mode,
+            &self.conversation.toolbox,
+            self.output.answer.since_block().to_owned(),
+        )
     }
 
     fn conclude(&mut self, round: &mut Round, mode: Mode) {
@@ -67,19 +71,39 @@ impl Reading<'_> {
         headers: HeaderMap,
         body: ResponseBody,
     ) -> Result<Heard, Stop> {
-        let limit = if status == StatusCode::OK { MAX_BODY } else { MAX_EVENT };
+        let limit = if status == StatusCode::OK {
+            MAX_BODY
+        } else {
+            MAX_EVENT
+        };
         let body = net::read(body, limit, WhenFull::Overdraw).await;
-        let body = body.map_err(|why| Failure::upstream(format!("the upstream's answer cannot be read: {why}")))?;
+        let body = body.map_err(|why| {
+            Failure::upstream(format!("the upstream's answer cannot be read: {why}"))
+        })?;
         if status != StatusCode::OK {
-            return Err(Stop::Refused(Box::new(Refusal { status, headers, body, place: Place::Body })));
+            return Err(Stop::Refused(Box::new(Refusal {
+                status,
+                headers,
+                body,
+                place: Place::Body,
+            })));
         }
         let gate = self.gate(Mode::Gathered);
         let to_read = body.clone();
         let whole = tasks::by_size(body.len(), move || relay::read_whole(&to_read, gate)).await;
-        let is_untouched = self.output.answer.author() == Author::Upstream && !self.output.outlet.is_open();
+        let is_untouched =
+            self.output.answer.author() == Author::Upstream && !self.output.outlet.is_open();
         match whole {
-            Whole::Error(_) => Err(Stop::Refused(Box::new(Refusal { status, headers, body, place: Place::Success }))),
-            Whole::Round { mut round, needs_us } if needs_us || !is_untouched || self.output.answer.has_preface() => {
+            Whole::Error(_) => Err(Stop::Refused(Box::new(Refusal {
+                status,
+                headers,
+                body,
+                place: Place::Success,
+            }))),
+            Whole::Round {
+                mut round,
+                needs_us,
+            } if needs_us || !is_untouched || self.output.answer.has_preface() => {
                 self.output.answer.take_over();
                 self.output.answer.keep_body(body);
                 self.output.headers = headers;
@@ -89,9 +113,11 @@ impl Reading<'_> {
             Whole::NoCompletion if !is_untouched => {
                 Err(Failure::upstream("the upstream's answer is not a chat completion").into())
             }
-            Whole::Round { .. } | Whole::NoCompletion => {
-                Ok(Heard::Untouched(net::respond(status, headers, net::full(body))))
-            }
+            Whole::Round { .. } | Whole::NoCompletion => Ok(Heard::Untouched(net::respond(
+                status,
+                headers,
+                net::full(body),
+            ))),
         }
     }
 
@@ -101,7 +127,9 @@ impl Reading<'_> {
         mut body: ResponseBody,
         lease: Option<&GpuLease>,
     ) -> Result<Heard, Stop> {
-        self.output.answer.follow_stream(&self.conversation.request.model);
+        self.output
+            .answer
+            .follow_stream(&self.conversation.request.model);
         let mode = match (self.output.answer.framing(), self.showing) {
             (Framing::Whole, _) => Mode::Gathered,
             (Framing::Stream, Showing::WithACall) => Mode::Forced,
@@ -113,7 +141,9 @@ impl Reading<'_> {
         let mut relay = Relay::new(self.gate(mode));
         let broken = match self.follow(&mut relay, &mut body, lease).await {
             Ok(broken) => broken,
-            Err(Fault::Refused { error, rest }) => return Err(Box::pin(self.refused(error, rest, body)).await),
+            Err(Fault::Refused { error, rest }) => {
+                return Err(Box::pin(self.refused(error, rest, body)).await);
+            }
             Err(Fault::Reported(error)) => Some(refusal::message(&error)),
             Err(Fault::TooLarge) => {
                 self.output.answer.take_over();
@@ -143,7 +173,11 @@ impl Reading<'_> {
             // A silence is ours to fill only if it may be ours that there is one.
             let keeps_alive = relay.is_holding() || output.answer.author() != Author::Upstream;
             if kept_alive.replace(keeps_alive) != Some(keeps_alive) {
-                if keeps_alive { output.keep_alive(SILENCE) } else { output.outlet.allow_silence() }
+                if keeps_alive {
+                    output.keep_alive(SILENCE)
+                } else {
+                    output.outlet.allow_silence()
+                }
             }
             output.outlet.drained().await;
             let bytes = match body.frame().await {
@@ -168,7 +202,12 @@ impl Reading<'_> {
 
     async fn refused(self, error: String, mut rest: Vec<u8>, body: ResponseBody) -> Stop {
         self.output.flush();
-        if let Ok(Ok(more)) = timeout(Duration::from_secs(1), net::read(body, MAX_EVENT, WhenFull::Overdraw)).await {
+        if let Ok(Ok(more)) = timeout(
+            Duration::from_secs(1),
+            net::read(body, MAX_EVENT, WhenFull::Overdraw),
+        )
+        .await
+        {
             rest.extend_from_slice(&more);
         }
         Stop::Refused(Box::new(Refusal {

@@ -65,19 +65,36 @@ impl Plan {
     };
 
     fn unforced(self) -> Self {
-        if self.tools == Tools::Forced { Self { tools: Tools::Offered, ..self } } else { self }
+        if self.tools == Tools::Forced {
+            Self {
+                tools: Tools::Offered,
+                ..self
+            }
+        } else {
+            self
+        }
     }
 
     fn without_latest(self) -> Self {
-        Self { latest: Latest::LeftOut, ..self }
+        Self {
+            latest: Latest::LeftOut,
+            ..self
+        }
     }
 
     fn without_calls(self) -> Self {
-        Self { past: Past::Notes, ..self.unforced() }
+        Self {
+            past: Past::Notes,
+            ..self.unforced()
+        }
     }
 
     fn without_tools(self) -> Self {
-        Self { tools: Tools::None, past: Past::Notes, ..self }
+        Self {
+            tools: Tools::None,
+            past: Past::Notes,
+            ..self
+        }
     }
 
     fn without_ours(self) -> Self {
@@ -91,7 +108,15 @@ impl Plan {
             Images::UserTurns => removable.outside_user_turns > 0 && self.images == Images::All,
             Images::All | Images::None => removable.all > 0,
         };
-        if loses_more { Self { images, fault, ..self.without_latest() } } else { self.without_latest() }
+        if loses_more {
+            Self {
+                images,
+                fault,
+                ..self.without_latest()
+            }
+        } else {
+            self.without_latest()
+        }
     }
 }
 
@@ -120,7 +145,14 @@ pub struct Recovery {
 
 impl Recovery {
     pub fn new(plan: Plan, removable: Removable) -> Self {
-        Self { plan, removable, best_past: Past::Calls, tried: Vec::new(), reasoned: plan, lessons: Lessons::default() }
+        Self {
+            plan,
+            removable,
+            best_past: Past::Calls,
+            tried: Vec::new(),
+            reasoned: plan,
+            lessons: Lessons::default(),
+        }
     }
 
     pub fn plan(&self) -> Plan {
@@ -134,7 +166,11 @@ impl Recovery {
     /// `earlier_calls` is the number of our calls that the request can replay.
     pub fn begin_round(&mut self, earlier_calls: usize) {
         let can_replay = self.plan.tools != Tools::None && earlier_calls > 0;
-        self.plan.past = if can_replay { self.best_past } else { Past::Notes };
+        self.plan.past = if can_replay {
+            self.best_past
+        } else {
+            Past::Notes
+        };
         self.reasoned = self.plan;
         self.tried.clear();
         self.lessons = Lessons::default();
@@ -148,7 +184,8 @@ impl Recovery {
     /// Moves on to the next plan that could get past `cause`, if there is one.
     pub fn retry(&mut self, cause: Cause) -> Option<Plan> {
         let refused = self.plan;
-        let has_repeated = self.tried.last() == Some(&refused) || self.tried.windows(2).any(|pair| pair[0] == pair[1]);
+        let has_repeated = self.tried.last() == Some(&refused)
+            || self.tried.windows(2).any(|pair| pair[0] == pair[1]);
         self.tried.push(refused);
         let attempts_left = MAX_ATTEMPTS - self.tried.len();
         if attempts_left == 0 {
@@ -160,13 +197,18 @@ impl Recovery {
         }
         let mut options = self.options(refused, cause);
         // What the words point at is not in the request, so they were misread.
-        let is_misread = options.is_empty() && !matches!(cause, Cause::Final | Cause::ContextFull | Cause::CallFailed);
+        let is_misread = options.is_empty()
+            && !matches!(cause, Cause::Final | Cause::ContextFull | Cause::CallFailed);
         let is_guess = cause == Cause::Unknown || is_misread;
         if is_guess {
             options = self.options(self.reasoned, Cause::Unknown);
         }
         // The last attempt leaves out all that could help.
-        let next = *if attempts_left == 1 { options.last() } else { options.first() }?;
+        let next = *if attempts_left == 1 {
+            options.last()
+        } else {
+            options.first()
+        }?;
         if !is_guess {
             self.reasoned = next;
             self.lessons.is_blind |= cause == Cause::Image(ImageFault::Blind);
@@ -191,14 +233,27 @@ impl Recovery {
             Cause::Image(fault @ ImageFault::Blind) => vec![images(Images::None, fault)],
             Cause::Image(ImageFault::NotAccepted) => vec![unshown, no_images],
             Cause::Image(fault @ ImageFault::WrongRole) => {
-                vec![images(Images::UserTurns, fault), images(Images::None, fault)]
+                vec![
+                    images(Images::UserTurns, fault),
+                    images(Images::None, fault),
+                ]
             }
-            Cause::Image(fault) => vec![unshown, images(Images::Newest, fault), images(Images::None, fault)],
+            Cause::Image(fault) => vec![
+                unshown,
+                images(Images::Newest, fault),
+                images(Images::None, fault),
+            ],
             Cause::NoTools => vec![from.without_tools()],
             Cause::ToolChoice => vec![from.unforced(), from.without_tools()],
-            Cause::History | Cause::Tool | Cause::CallFailed => vec![from.without_calls(), from.without_tools()],
+            Cause::History | Cause::Tool | Cause::CallFailed => {
+                vec![from.without_calls(), from.without_tools()]
+            }
             Cause::Unknown if no_images == unshown => {
-                vec![unshown.unforced(), unshown.without_calls(), from.without_ours()]
+                vec![
+                    unshown.unforced(),
+                    unshown.without_calls(),
+                    from.without_ours(),
+                ]
             }
             // Our picture must not cost the user theirs.
             Cause::Unknown if from.latest == Latest::Attached => {
@@ -217,17 +272,31 @@ mod tests {
 
     /// The plans that follow when each attempt is refused for the next of `causes`.
     fn course(first: Plan, images: usize, causes: &[Cause]) -> Vec<(Tools, Past, Images)> {
-        let mut recovery = Recovery::new(first, Removable { all: images, outside_user_turns: 0 });
+        let mut recovery = Recovery::new(
+            first,
+            Removable {
+                all: images,
+                outside_user_turns: 0,
+            },
+        );
         recovery.begin_round(1);
         let plans = causes.iter().map_while(|&cause| recovery.retry(cause));
-        plans.map(|plan| (plan.tools, plan.past, plan.images)).collect()
+        plans
+            .map(|plan| (plan.tools, plan.past, plan.images))
+            .collect()
     }
 
     #[test]
     fn each_cause_has_its_course() {
         use Cause::{CallFailed, ContextFull, Final, History, Image, NoTools, ToolChoice, Unknown};
-        let offered = Plan { tools: Tools::Offered, ..Plan::BARE };
-        let forced = Plan { tools: Tools::Forced, ..Plan::BARE };
+        let offered = Plan {
+            tools: Tools::Offered,
+            ..Plan::BARE
+        };
+        let forced = Plan {
+            tools: Tools::Forced,
+            ..Plan::BARE
+        };
         let with_tools = |images| (Tools::Offered, Past::Calls, images);
         let no_calls = (Tools::Offered, Past::Notes, Images::All);
         let no_tools = |images| (Tools::None, Past::Notes, images);
@@ -235,12 +304,41 @@ mod tests {
         let rows: [(Plan, usize, &[Cause], &[_]); 9] = [
             (offered, 2, &[Final], &[]),
             (offered, 2, &[ContextFull; 2], &[no_tools(Images::All)]),
-            (offered, 2, &[too_many; 2], &[with_tools(Images::Newest), with_tools(Images::None)]),
-            (offered, 1, &[NoTools, Image(ImageFault::Blind)], &[no_tools(Images::All), no_tools(Images::None)]),
+            (
+                offered,
+                2,
+                &[too_many; 2],
+                &[with_tools(Images::Newest), with_tools(Images::None)],
+            ),
+            (
+                offered,
+                1,
+                &[NoTools, Image(ImageFault::Blind)],
+                &[no_tools(Images::All), no_tools(Images::None)],
+            ),
             (forced, 0, &[ToolChoice], &[with_tools(Images::All)]),
-            (offered, 0, &[History; 3], &[no_calls, no_tools(Images::All)]),
-            (offered, 1, &[Unknown; 5], &[with_tools(Images::None), no_tools(Images::All), no_tools(Images::None)]),
-            (offered, 1, &[CallFailed; 4], &[with_tools(Images::All), no_calls, no_tools(Images::All)]),
+            (
+                offered,
+                0,
+                &[History; 3],
+                &[no_calls, no_tools(Images::All)],
+            ),
+            (
+                offered,
+                1,
+                &[Unknown; 5],
+                &[
+                    with_tools(Images::None),
+                    no_tools(Images::All),
+                    no_tools(Images::None),
+                ],
+            ),
+            (
+                offered,
+                1,
+                &[CallFailed; 4],
+                &[with_tools(Images::All), no_calls, no_tools(Images::All)],
+            ),
             (Plan::BARE, 1, &[CallFailed], &[]),
         ];
         for (first, images, causes, expected) in rows {

@@ -71,24 +71,43 @@ impl Relay {
     /// Takes the end of the stream, whose last frame may lack its blank line.
     pub fn push_end(&mut self, answer: &mut Answer) -> Result<(), Fault> {
         let raw = self.framer.take_rest();
-        if raw.is_empty() { Ok(()) } else { self.frame(&raw, &[], answer) }
+        if raw.is_empty() {
+            Ok(())
+        } else {
+            self.frame(&raw, &[], answer)
+        }
     }
 
     /// `later` is what has come after this frame.
     fn frame(&mut self, raw: &[u8], later: &[u8], answer: &mut Answer) -> Result<(), Fault> {
         let mut contents = self.gate.next_frame();
-        let frame = self.decoder.frame(raw, &mut |event| self.gate.hear(event, &mut contents));
+        let frame = self
+            .decoder
+            .frame(raw, &mut |event| self.gate.hear(event, &mut contents));
         match contents.error.take() {
-            Some(error) if !self.gate.has_begun() => return Err(Fault::Refused { error, rest: [raw, later].concat() }),
+            Some(error) if !self.gate.has_begun() => {
+                return Err(Fault::Refused {
+                    error,
+                    rest: [raw, later].concat(),
+                });
+            }
             Some(error) if answer.author() == Author::Us => return Err(Fault::Reported(error)),
             Some(_) | None => {}
         }
         self.release(answer);
         if !self.held.is_empty() || !self.send(raw, frame, &contents, answer) {
             self.held_size += raw.len();
-            self.held.push_back(Held { raw: raw.to_vec(), frame, contents });
+            self.held.push_back(Held {
+                raw: raw.to_vec(),
+                frame,
+                contents,
+            });
         }
-        if self.held_size.max(self.gate.withheld()) > MAX_EVENT { Err(Fault::TooLarge) } else { Ok(()) }
+        if self.held_size.max(self.gate.withheld()) > MAX_EVENT {
+            Err(Fault::TooLarge)
+        } else {
+            Ok(())
+        }
     }
 
     /// Acts on what the gate has learnt, and sends the held frames that no longer need to be.
@@ -150,7 +169,10 @@ pub fn read_whole(body: &[u8], mut gate: Gate) -> Whole {
     let is_completion = Decoder::whole(body, &mut |event| gate.hear(event, &mut contents));
     match contents.error {
         Some(error) => Whole::Error(error),
-        None if is_completion => Whole::Round { needs_us: gate.needs_us(), round: Box::new(gate.into_round()) },
+        None if is_completion => Whole::Round {
+            needs_us: gate.needs_us(),
+            round: Box::new(gate.into_round()),
+        },
         None => Whole::NoCompletion,
     }
 }

@@ -29,14 +29,26 @@ impl Exchange {
         if past == Past::Calls {
             return as_calls(text, self.calls.iter().collect(), &self.origin, model);
         }
-        let text = if text.trim().is_empty() { to_model::CALLING } else { text.trim() };
+        let text = if text.trim().is_empty() {
+            to_model::CALLING
+        } else {
+            text.trim()
+        };
         let results: Vec<&str> = self.calls.iter().map(|call| call.result.as_str()).collect();
-        vec![Message::Assistant(text.into()), Message::User(to_model::results_as_text(&results))]
+        vec![
+            Message::Assistant(text.into()),
+            Message::User(to_model::results_as_text(&results)),
+        ]
     }
 }
 
 /// These messages are the same bytes in the next round and in every later turn, so that the prompt cache holds.
-fn as_calls<'a>(text: &str, calls: Vec<&'a Call>, origin: &'a Origin, model: &str) -> Vec<Message<'a>> {
+fn as_calls<'a>(
+    text: &str,
+    calls: Vec<&'a Call>,
+    origin: &'a Origin,
+    model: &str,
+) -> Vec<Message<'a>> {
     let is_own = origin.model == model;
     let as_written = |call: &&Call| ToolCall {
         id: call.id.clone(),
@@ -47,9 +59,16 @@ fn as_calls<'a>(text: &str, calls: Vec<&'a Call>, origin: &'a Origin, model: &st
     let asked = Message::Calls {
         text: text.trim().into(),
         calls: calls.iter().map(as_written).collect(),
-        reasoning: if is_own { Some(&origin.reasoning) } else { None },
+        reasoning: if is_own {
+            Some(&origin.reasoning)
+        } else {
+            None
+        },
     };
-    let results = calls.into_iter().map(|call| Message::Result { call_id: &call.id, text: &call.result });
+    let results = calls.into_iter().map(|call| Message::Result {
+        call_id: &call.id,
+        text: &call.result,
+    });
     [asked].into_iter().chain(results).collect()
 }
 
@@ -79,24 +98,39 @@ pub(super) struct Replayer<'a> {
 
 impl<'a> Replayer<'a> {
     pub(super) fn new(records: &'a HashMap<Id, Record>, model: &'a str, past: Past) -> Self {
-        Self { records, model, past, replayed: HashSet::new() }
+        Self {
+            records,
+            model,
+            past,
+            replayed: HashSet::new(),
+        }
     }
 
-    pub(super) fn edit(&mut self, turn: Turn, answer: &PastAnswer, position: Position) -> AnswerEdit<'a> {
-        let mut edit = AnswerEdit { thoughts: answer.thoughts.clone(), ..AnswerEdit::default() };
+    pub(super) fn edit(
+        &mut self,
+        turn: Turn,
+        answer: &PastAnswer,
+        position: Position,
+    ) -> AnswerEdit<'a> {
+        let mut edit = AnswerEdit {
+            thoughts: answer.thoughts.clone(),
+            ..AnswerEdit::default()
+        };
         if let Some(content) = &answer.content {
             let (rounds, mut rest) = self.regroup(content);
             for round in rounds {
                 // The client has run the rounds' reasoning together, and this part is going back to its round. A turn
                 // with calls of the client's keeps it too, since DeepSeek demands it there.
                 for (field, thought) in edit.thoughts.iter_mut().filter(|_| !turn.has_calls()) {
-                    if let Some(later) =
-                        thought.trim_start().strip_prefix(round.origin.reasoning.text_in(*field).trim())
+                    if let Some(later) = thought
+                        .trim_start()
+                        .strip_prefix(round.origin.reasoning.text_in(*field).trim())
                     {
                         *thought = later.to_owned();
                     }
                 }
-                edit.before.extend(as_calls(&round.text, round.calls, round.origin, self.model));
+                edit.before
+                    .extend(as_calls(&round.text, round.calls, round.origin, self.model));
             }
             rest.drain(..rest.len() - rest.trim_start().len());
             if position == Position::Earlier {
@@ -104,7 +138,12 @@ impl<'a> Replayer<'a> {
             }
             let is_silent = rest.is_empty() && position == Position::Earlier && !turn.has_calls();
             if is_silent {
-                rest = if edit.before.is_empty() { to_model::NO_ANSWER } else { to_model::AFTER_PICTURE }.into();
+                rest = if edit.before.is_empty() {
+                    to_model::NO_ANSWER
+                } else {
+                    to_model::AFTER_PICTURE
+                }
+                .into();
             }
             if !rest.is_empty() {
                 rest.insert_str(0, name_before_first_mark(content));
@@ -131,7 +170,9 @@ impl<'a> Replayer<'a> {
                     Some(record) => self.place(record, &mut rounds, &mut text),
                     None => text += &to_model::image_was_here(cut(source, alt.clone())),
                 },
-                Mark::ImageData { alt } => text += &to_model::image_was_here(cut(source, alt.clone())),
+                Mark::ImageData { alt } => {
+                    text += &to_model::image_was_here(cut(source, alt.clone()))
+                }
                 Mark::Address(_) | Mark::Clip | Mark::Warning | Mark::Progress => {}
             }
         }
@@ -145,7 +186,11 @@ impl<'a> Replayer<'a> {
     /// Puts a picture's call in a round, which takes the `text` so far; or else a note in the text.
     fn place(&mut self, record: &'a Record, rounds: &mut Vec<PastRound<'a>>, text: &mut String) {
         let last = rounds.last_mut();
-        if last.as_ref().and_then(|last| last.calls.last()).is_some_and(|call| call.id == record.call.id) {
+        if last
+            .as_ref()
+            .and_then(|last| last.calls.last())
+            .is_some_and(|call| call.id == record.call.id)
+        {
             // Another picture of the same batch.
             return;
         }
@@ -154,9 +199,14 @@ impl<'a> Replayer<'a> {
             return;
         }
         let text = std::mem::take(text);
-        match last.filter(|last| last.origin.round == record.origin.round && text.trim().is_empty()) {
+        match last.filter(|last| last.origin.round == record.origin.round && text.trim().is_empty())
+        {
             Some(together) => together.calls.push(&record.call),
-            None => rounds.push(PastRound { text, calls: vec![&record.call], origin: &record.origin }),
+            None => rounds.push(PastRound {
+                text,
+                calls: vec![&record.call],
+                origin: &record.origin,
+            }),
         }
     }
 }
@@ -164,7 +214,10 @@ impl<'a> Replayer<'a> {
 /// The `Name: ` that a frontend has put before an answer that begins with something of ours. It belongs to the words
 /// that follow.
 fn name_before_first_mark(content: &Content) -> &str {
-    let before = cut(&content.text, 0..content.marks.first().map_or(0, |(range, _)| range.start));
+    let before = cut(
+        &content.text,
+        0..content.marks.first().map_or(0, |(range, _)| range.start),
+    );
     match speaker::split(before) {
         Some((_, "")) => before,
         _ => "",

@@ -8,10 +8,17 @@ const LATEST: [&str; 5] = ["latest", "last", "current", "none", "null"];
 
 /// The place in `sources` of the picture that the model calls `name`, or why there is none.
 pub(super) fn choose(sources: &[&Source], name: &str) -> Result<usize, String> {
-    let latest = sources.len().checked_sub(1).ok_or(to_user::NOTHING_TO_EDIT)?;
+    let latest = sources
+        .len()
+        .checked_sub(1)
+        .ok_or(to_user::NOTHING_TO_EDIT)?;
     let name = name.to_lowercase();
     let is_named = |source: &&Source| matches!(source, Source::Drawn { id, .. } if name.contains(&id.nickname()));
-    let number = name.trim_start_matches("picture").trim_matches([' ', '#']).parse::<usize>().ok();
+    let number = name
+        .trim_start_matches("picture")
+        .trim_matches([' ', '#'])
+        .parse::<usize>()
+        .ok();
     if let Some(place) = sources.iter().position(is_named) {
         Ok(place)
     } else if let Some(number) = number.filter(|number| (1..=sources.len()).contains(number)) {
@@ -31,7 +38,14 @@ mod tests {
     #[test]
     fn a_picture_is_named_or_numbered_or_is_the_latest() {
         let id = Id::parse("abcde123456789abcdef0123456789ab.png").unwrap();
-        let sources = [&Source::Other, &Source::Drawn { id, alt: String::new() }, &Source::Other];
+        let sources = [
+            &Source::Other,
+            &Source::Drawn {
+                id,
+                alt: String::new(),
+            },
+            &Source::Other,
+        ];
         let rows = [
             ("", Some(2)),
             ("PABCDE", Some(1)),

@@ -25,9 +25,13 @@ pub(super) fn split(line: &str) -> Option<(&str, &str)> {
     let rest = rest.strip_prefix(": ")?;
     let words = name.split(' ').count();
     // "The docs say: " is a sentence, and "Ada of Rivia: " and "ada: " are names.
-    let is_sentence = words > 1 && name.rsplit(' ').next().is_some_and(|last| last.starts_with(char::is_lowercase));
-    let is_markup =
-        name.starts_with(|c: char| c.is_ascii_punctuation() || c.is_whitespace()) || name.contains(['\n', '`']);
+    let is_sentence = words > 1
+        && name
+            .rsplit(' ')
+            .next()
+            .is_some_and(|last| last.starts_with(char::is_lowercase));
+    let is_markup = name.starts_with(|c: char| c.is_ascii_punctuation() || c.is_whitespace())
+        || name.contains(['\n', '`']);
     let is_label = LABELS.iter().any(|label| name.eq_ignore_ascii_case(label));
     if name.is_empty() || words > MOST_WORDS || is_sentence || is_markup || is_label {
         None
@@ -38,7 +42,8 @@ pub(super) fn split(line: &str) -> Option<(&str, &str)> {
 
 /// The name before each paragraph that has one.
 pub(super) fn names_in(text: &str) -> impl Iterator<Item = &str> {
-    text.split("\n\n").filter_map(|paragraph| Some(split(paragraph.trim_start_matches('\n'))?.0))
+    text.split("\n\n")
+        .filter_map(|paragraph| Some(split(paragraph.trim_start_matches('\n'))?.0))
 }
 
 #[cfg(test)]
@@ -48,9 +53,20 @@ mod tests {
     #[test]
     fn a_name_is_told_from_a_sentence_or_a_label() {
         for name in ["Ada", "ada", "Ada of Rivia", "Dr. Bo", "小明", "R2-D2"] {
-            assert_eq!(split(&format!("{name}: hi: there")), Some((name, "hi: there")));
+            assert_eq!(
+                split(&format!("{name}: hi: there")),
+                Some((name, "hi: there"))
+            );
         }
-        for line in ["The docs say: hi", "Example: hi", "> Ada: hi", "http://x", "Ada:hi", ": hi", "!draw X: y"] {
+        for line in [
+            "The docs say: hi",
+            "Example: hi",
+            "> Ada: hi",
+            "http://x",
+            "Ada:hi",
+            ": hi",
+            "!draw X: y",
+        ] {
             assert_eq!(split(line), None, "{line}");
         }
     }

@@ -5,8 +5,8 @@ use std::{collections::HashSet, sync::Arc, time::Instant};
 use serde_json::Value;
 
 use super::{
-    Client, Services, conversation::Conversation, delivery::Courier, gate::Round, history::Source, markup,
-    output::Output, progress::Narrator, replay::Exchange, sources,
+    Client, Services, conversation::Conversation, delivery::Courier, gate::Round, history::Source,
+    markup, output::Output, progress::Narrator, replay::Exchange, sources,
 };
 use crate::{
     api::{Finish, Role, ToolCall},
@@ -59,7 +59,10 @@ pub(super) enum Worth {
 fn gist(prompt: &str) -> String {
     let lower = prompt.to_lowercase();
     let words = lower.split(|c: char| c.is_whitespace() || c.is_ascii_punctuation());
-    words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
+    words
+        .filter(|word| !word.is_empty())
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 /// The arguments, and their text. Some servers encode them twice.
@@ -75,7 +78,11 @@ fn parse_arguments(text: &str) -> Option<(Arguments, String)> {
 }
 
 impl<'c> Tools<'c> {
-    pub(super) fn new(services: &'c Services, client: &'c Client, conversation: &'c Arc<Conversation>) -> Self {
+    pub(super) fn new(
+        services: &'c Services,
+        client: &'c Client,
+        conversation: &'c Arc<Conversation>,
+    ) -> Self {
         Self {
             services,
             client,
@@ -98,26 +105,49 @@ impl<'c> Tools<'c> {
         };
         let pictures_before = self.pictures.len();
         // The drawings of a round start together, so that they share one turn on the GPU.
-        let mut room = self.services.config.draw.max_pictures.get().saturating_sub(pictures_before);
+        let mut room = self
+            .services
+            .config
+            .draw
+            .max_pictures
+            .get()
+            .saturating_sub(pictures_before);
         let mut tasks = Vec::new();
-        for ToolCall { id: servers_id, name, arguments, signature } in round.ours {
+        for ToolCall {
+            id: servers_id,
+            name,
+            arguments,
+            signature,
+        } in round.ours
+        {
             let id = Call::new_id();
             origin.reasoning.rename_call(&servers_id, &id);
             // Arguments that are not JSON would make the server refuse the next round.
-            let (parsed, arguments) =
-                parse_arguments(&arguments).map_or((None, "{}".into()), |(parsed, text)| (Some(parsed), text));
-            let call = Call { id, name, arguments, result: String::new(), signature };
+            let (parsed, arguments) = parse_arguments(&arguments)
+                .map_or((None, "{}".into()), |(parsed, text)| (Some(parsed), text));
+            let call = Call {
+                id,
+                name,
+                arguments,
+                result: String::new(),
+                signature,
+            };
             let task = match parsed {
                 _ if self.conversation.toolbox.find(&call.name).is_none() => Task::NoSuchTool,
-                None if round.finish == Some(Finish::OutOfTokens) => Task::Refused(to_user::CUT_SHORT),
+                None if round.finish == Some(Finish::OutOfTokens) => {
+                    Task::Refused(to_user::CUT_SHORT)
+                }
                 _ if self.was_interrupted || self.failed.contains(&call.arguments) => Task::Repeat,
                 None => Task::Refused(to_user::BAD_ARGUMENTS),
                 Some(arguments) => self.begin(&call.name, arguments, &mut room).await,
             };
             tasks.push((call, task));
         }
-        let mut worth =
-            if tasks.iter().all(|(_, task)| matches!(task, Task::Repeat)) { Worth::OnlyRepeats } else { Worth::News };
+        let mut worth = if tasks.iter().all(|(_, task)| matches!(task, Task::Repeat)) {
+            Worth::OnlyRepeats
+        } else {
+            Worth::News
+        };
         let mut calls = Vec::new();
         for (mut call, task) in tasks {
             call.result = self.carry_out(task, &call, &origin, output).await;
@@ -128,11 +158,20 @@ impl<'c> Tools<'c> {
         }
         // The client's copy of the text has had whatever was open closed, and a later turn must replay the same bytes.
         let text = [round.text.as_str(), &markup::gap_after(&round.text)].concat();
-        (Exchange { text, calls, origin }, worth)
+        (
+            Exchange {
+                text,
+                calls,
+                origin,
+            },
+            worth,
+        )
     }
 
     async fn begin(&self, name: &str, mut arguments: Arguments, room: &mut usize) -> Task {
-        if draw::given_text(&arguments, "prompt").is_some_and(|prompt| self.prompts.contains(&gist(&prompt))) {
+        if draw::given_text(&arguments, "prompt")
+            .is_some_and(|prompt| self.prompts.contains(&gist(&prompt)))
+        {
             return Task::Repeat;
         }
         if *room == 0 {
@@ -152,16 +191,27 @@ impl<'c> Tools<'c> {
 
     /// Small models send the same made-up seed every time, and Regenerate would never give another picture.
     async fn knows_seed(&self, seed: u64) -> bool {
-        if self.seeds.contains(&seed) || self.conversation.records.values().any(|record| record.seed() == Some(seed)) {
+        if self.seeds.contains(&seed)
+            || self
+                .conversation
+                .records
+                .values()
+                .any(|record| record.seed() == Some(seed))
+        {
             return true;
         }
         let conversation = self.conversation.clone();
         tasks::by_size(conversation.size(), move || {
             let digits = seed.to_string();
-            let turns = conversation.request.turns().filter(|turn| matches!(turn.role(), Role::User | Role::System));
-            turns
-                .flat_map(|turn| turn.texts())
-                .any(|text| text.decode().split(|c: char| !c.is_ascii_digit()).any(|number| number == digits))
+            let turns = conversation
+                .request
+                .turns()
+                .filter(|turn| matches!(turn.role(), Role::User | Role::System));
+            turns.flat_map(|turn| turn.texts()).any(|text| {
+                text.decode()
+                    .split(|c: char| !c.is_ascii_digit())
+                    .any(|number| number == digits)
+            })
         })
         .await
     }
@@ -182,10 +232,18 @@ impl<'c> Tools<'c> {
     }
 
     /// Returns the tool result.
-    async fn carry_out(&mut self, task: Task, call: &Call, origin: &Origin, output: &mut Output) -> String {
+    async fn carry_out(
+        &mut self,
+        task: Task,
+        call: &Call,
+        origin: &Origin,
+        output: &mut Output,
+    ) -> String {
         let drawing = match task {
             Task::Repeat => return to_model::REPEAT.into(),
-            Task::NoSuchTool => return to_model::no_such_tool(&call.name, &self.conversation.toolbox.ours),
+            Task::NoSuchTool => {
+                return to_model::no_such_tool(&call.name, &self.conversation.toolbox.ours);
+            }
             Task::OverLimit => {
                 let why = to_user::too_many_pictures(self.services.config.draw.max_pictures.get());
                 if !std::mem::replace(&mut self.has_told_of_limit, true) {
@@ -195,9 +253,10 @@ impl<'c> Tools<'c> {
             }
             Task::Refused(why) => Err(why.to_owned()),
             Task::Started(drawing) => Ok(drawing),
-            Task::Edit(arguments) => {
-                self.source(&arguments, output).await.map(|source| self.start(arguments, Some(source), Writer::Model))
-            }
+            Task::Edit(arguments) => self
+                .source(&arguments, output)
+                .await
+                .map(|source| self.start(arguments, Some(source), Writer::Model)),
         };
         self.complete(drawing, call, origin, output).await
     }
@@ -205,7 +264,8 @@ impl<'c> Tools<'c> {
     /// Draws without the model. The record is a call all the same, so that the model later sees how pictures are made.
     pub(super) async fn draw_as_typed(&mut self, arguments: Arguments, output: &mut Output) {
         let snapshot = self.services.catalog.snapshot();
-        let workflow = draw::given_text(&arguments, "workflow").and_then(|name| snapshot.named(&name));
+        let workflow =
+            draw::given_text(&arguments, "workflow").and_then(|name| snapshot.named(&name));
         let purpose = workflow.map_or(Purpose::Draw, |workflow| workflow.purpose());
         let call = Call {
             id: Call::new_id(),
@@ -219,7 +279,8 @@ impl<'c> Tools<'c> {
             Purpose::Draw => Ok(None),
         };
         let drawing = source.map(|source| self.start(arguments, source, Writer::Person));
-        self.complete(drawing, &call, &Origin::new(&self.client.caller), output).await;
+        self.complete(drawing, &call, &Origin::new(&self.client.caller), output)
+            .await;
     }
 
     /// Waits for a drawing and delivers it. Returns the tool result.
@@ -246,12 +307,28 @@ impl<'c> Tools<'c> {
         }
     }
 
-    async fn deliver(&mut self, finished: &Finished, call: &Call, origin: &Origin, output: &mut Output) -> String {
+    async fn deliver(
+        &mut self,
+        finished: &Finished,
+        call: &Call,
+        origin: &Origin,
+        output: &mut Output,
+    ) -> String {
         let result = finished.tool_result();
-        let record = finished.record(Call { result: result.clone(), ..call.clone() }, origin.clone());
+        let record = finished.record(
+            Call {
+                result: result.clone(),
+                ..call.clone()
+            },
+            origin.clone(),
+        );
         self.prompts.insert(gist(finished.prompt()));
         self.seeds.extend(record.seed());
-        let courier = Courier { services: self.services, client: self.client, request: &self.conversation.request };
+        let courier = Courier {
+            services: self.services,
+            client: self.client,
+            request: &self.conversation.request,
+        };
         for (id, picture) in &finished.pictures {
             courier.deliver(*id, picture, &record, output).await;
             self.pictures.push(*id);
@@ -275,26 +352,49 @@ impl<'c> Tools<'c> {
 
     /// The picture that an edit means. Only this conversation's pictures can be named.
     async fn source(&self, arguments: &Arguments, output: &mut Output) -> Result<Picture, String> {
-        let Conversation { history, records, .. } = &**self.conversation;
+        let Conversation {
+            history, records, ..
+        } = &**self.conversation;
         // A link with no record is one that the model made up, or that of a picture that has been deleted.
         let is_dead = |source: &Source| matches!(source, Source::Drawn { id, .. } if !records.contains_key(id));
         let earlier = history.sources.iter().map(|(_, source)| source);
-        let ends_in_dead_link = self.pictures.is_empty() && earlier.clone().next_back().is_some_and(is_dead);
-        let now: Vec<Source> = self.pictures.iter().map(|&id| Source::Drawn { id, alt: String::new() }).collect();
-        let all: Vec<&Source> = earlier.filter(|source| !is_dead(source)).chain(&now).collect();
+        let ends_in_dead_link =
+            self.pictures.is_empty() && earlier.clone().next_back().is_some_and(is_dead);
+        let now: Vec<Source> = self
+            .pictures
+            .iter()
+            .map(|&id| Source::Drawn {
+                id,
+                alt: String::new(),
+            })
+            .collect();
+        let all: Vec<&Source> = earlier
+            .filter(|source| !is_dead(source))
+            .chain(&now)
+            .collect();
         if all.is_empty() && ends_in_dead_link {
             return Err(to_user::SOURCE_GONE.into());
         }
-        let place = sources::choose(&all, &draw::given_text(arguments, "picture").unwrap_or_default())?;
+        let place = sources::choose(
+            &all,
+            &draw::given_text(arguments, "picture").unwrap_or_default(),
+        )?;
         if ends_in_dead_link && place + 1 == all.len() {
             output.warn(to_user::DEAD_LINK_SKIPPED);
         }
         match all[place].clone() {
-            Source::Drawn { id, .. } => self.services.store.picture(id).await.ok_or(to_user::SOURCE_GONE.into()),
+            Source::Drawn { id, .. } => self
+                .services
+                .store
+                .picture(id)
+                .await
+                .ok_or(to_user::SOURCE_GONE.into()),
             Source::Other => Err(to_user::SOURCE_GONE.into()),
             Source::Attached(url) => {
-                let picture =
-                    tasks::by_size(url.len(), move || Picture::from_data_url(&Text::new(&url).decode())).await;
+                let picture = tasks::by_size(url.len(), move || {
+                    Picture::from_data_url(&Text::new(&url).decode())
+                })
+                .await;
                 picture.map_err(|why| why.to_string())
             }
         }

@@ -42,14 +42,19 @@ pub enum Sender {
 
 impl Sender {
     pub fn of(user_agent: &str) -> Self {
-        if user_agent.starts_with("node-fetch") { Self::SillyTavern } else { Self::Other }
+        if user_agent.starts_with("node-fetch") {
+            Self::SillyTavern
+        } else {
+            Self::Other
+        }
     }
 }
 
 /// The command that the user typed last, with its text, unless it has had its answer or was followed by other words.
 pub fn unanswered_command(request: &Request, sender: Sender) -> Option<(Verb, String)> {
     let mut turns = request.turns().enumerate().rev();
-    let (index, turn) = turns.find(|(_, turn)| turn.role() == Role::User && !is_note_turn(*turn))?;
+    let (index, turn) =
+        turns.find(|(_, turn)| turn.role() == Role::User && !is_note_turn(*turn))?;
     if !turn.texts().any(may_hold_command) {
         return None;
     }
@@ -58,7 +63,9 @@ pub fn unanswered_command(request: &Request, sender: Sender) -> Option<(Verb, St
             Role::System | Role::User => false,
             Role::Tool => true,
             // A trailing turn is the start of the reply, or a note, until something of ours stands in it.
-            Role::Assistant if later == request.last_index() => turn.has_calls() || has_our_answer(&whole_text(turn)),
+            Role::Assistant if later == request.last_index() => {
+                turn.has_calls() || has_our_answer(&whole_text(turn))
+            }
             Role::Assistant => turn.has_calls() || !is_only_progress(&whole_text(turn)),
         };
         if is_answer {
@@ -86,9 +93,11 @@ fn may_hold_command(text: Text) -> bool {
 
 fn has_sign_before(text: &[u8], words: &[&[u8]]) -> bool {
     memchr::memchr2_iter(b'!', b'/', text).any(|sign| {
-        words
-            .iter()
-            .any(|word| text[sign + 1..].get(..word.len()).is_some_and(|after| after.eq_ignore_ascii_case(word)))
+        words.iter().any(|word| {
+            text[sign + 1..]
+                .get(..word.len())
+                .is_some_and(|after| after.eq_ignore_ascii_case(word))
+        })
     })
 }
 
@@ -97,7 +106,9 @@ pub fn may_ask_for_image(text: Text) -> bool {
     static WORD: LazyLock<Finder> = LazyLock::new(|| Finder::new("image "));
     let escaped = text.escaped();
     has_sign_before(&escaped[..escaped.len().min(32)], &[b"image"])
-        || WORD.find_iter(escaped).any(|at| matches!(escaped[..at], [.., b' ' | b'n' | b'"' | b'\\', b'!' | b'/']))
+        || WORD
+            .find_iter(escaped)
+            .any(|at| matches!(escaped[..at], [.., b' ' | b'n' | b'"' | b'\\', b'!' | b'/']))
 }
 
 /// The text with an `/image` command put in words that a model understands.
@@ -105,7 +116,14 @@ pub fn reword_image_command(text: &str) -> Option<String> {
     let typed = Typed::last_in(text, Sender::SillyTavern)
         .filter(|typed| typed.verb == Verb::Image && !typed.text.is_empty())?;
     let end = typed.text.as_ptr().addr() - text.as_ptr().addr();
-    Some([cut(text, 0..typed.start), wording::model::DRAW_THIS, cut(text, end..text.len())].concat())
+    Some(
+        [
+            cut(text, 0..typed.start),
+            wording::model::DRAW_THIS,
+            cut(text, end..text.len()),
+        ]
+        .concat(),
+    )
 }
 
 /// A command that was typed, as opposed to one that is quoted, fenced or inside an attached text.
@@ -129,7 +147,8 @@ struct CommandLine<'t> {
 
 impl<'t> CommandLine<'t> {
     fn read(line: &'t str) -> Option<Self> {
-        let (speaker, said) = speaker::split(line).map_or((None, line), |(name, said)| (Some(name), said));
+        let (speaker, said) =
+            speaker::split(line).map_or((None, line), |(name, said)| (Some(name), said));
         let said = said.trim_start();
         let unquoted = said.strip_prefix(['"', '“']);
         let from_sign = unquoted.unwrap_or(said);
@@ -155,7 +174,9 @@ enum Standing {
 
 impl<'t> Typed<'t> {
     fn last_in(words: &'t str, sender: Sender) -> Option<Self> {
-        let words = words.rfind(CODE_INTERPRETER).map_or(words, |at| cut(words, 0..at));
+        let words = words
+            .rfind(CODE_INTERPRETER)
+            .map_or(words, |at| cut(words, 0..at));
         let mut start = words.len();
         let line = words.split_inclusive('\n').rev().find_map(|line| {
             start -= line.len();
@@ -163,18 +184,29 @@ impl<'t> Typed<'t> {
         })?;
         let above = cut(words, 0..start);
         let standing = standing(above, line.speaker, sender)?;
-        let mut text = own_text(cut(words, start + line.text..words.len()), above, line.speaker)?;
+        let mut text = own_text(
+            cut(words, start + line.text..words.len()),
+            above,
+            line.speaker,
+        )?;
         if line.is_in_quotes {
             text = text.strip_suffix(['"', '”'])?.trim_end();
         }
         // Whatever encloses a pasted text ends below it.
-        let is_enclosed =
-            !above.trim().is_empty() && text.lines().any(|line| line.starts_with("</") || line.starts_with("```"));
-        let is_followed = text.contains("\n\n\n") || (standing == Standing::Closes && text.contains("\n\n"));
+        let is_enclosed = !above.trim().is_empty()
+            && text
+                .lines()
+                .any(|line| line.starts_with("</") || line.starts_with("```"));
+        let is_followed =
+            text.contains("\n\n\n") || (standing == Standing::Closes && text.contains("\n\n"));
         if is_enclosed || is_followed {
             return None;
         }
-        Some(Self { verb: line.verb, start: start + line.sign, text })
+        Some(Self {
+            verb: line.verb,
+            start: start + line.sign,
+            text,
+        })
     }
 }
 
@@ -195,9 +227,14 @@ fn standing(above: &str, speaker: Option<&str>, sender: Sender) -> Option<Standi
     } else {
         // A file's own last line break makes a wider gap than anybody types.
         let follows_a_file = line_breaks > 2 && !gap.contains('\u{c}');
-        let follows_a_turn =
-            speaker.is_some() || is_note(last_paragraph) || CommandLine::read(last_paragraph).is_some();
-        if sender == Sender::SillyTavern || follows_a_file || follows_a_turn { Some(Standing::Closes) } else { None }
+        let follows_a_turn = speaker.is_some()
+            || is_note(last_paragraph)
+            || CommandLine::read(last_paragraph).is_some();
+        if sender == Sender::SillyTavern || follows_a_file || follows_a_turn {
+            Some(Standing::Closes)
+        } else {
+            None
+        }
     }
 }
 
@@ -206,17 +243,24 @@ fn own_text<'t>(follows: &'t str, above: &str, typist: Option<&str>) -> Option<&
     if has_our_answer(follows) {
         return None;
     }
-    let mut text = follows.split(PART_BREAK).next().unwrap_or_default().trim_end();
-    let is_other_speaker = |name: &str| typist.is_some_and(|typist| typist != name) && above.contains(name);
+    let mut text = follows
+        .split(PART_BREAK)
+        .next()
+        .unwrap_or_default()
+        .trim_end();
+    let is_other_speaker =
+        |name: &str| typist.is_some_and(|typist| typist != name) && above.contains(name);
     while let Some((before, last)) = text.rsplit_once("\n\n") {
-        let is_lead_in =
-            last.len() <= LONGEST_LEAD_IN && speaker::split(last).is_some_and(|(name, _)| is_other_speaker(name));
+        let is_lead_in = last.len() <= LONGEST_LEAD_IN
+            && speaker::split(last).is_some_and(|(name, _)| is_other_speaker(name));
         if !(is_note(last) || is_lead_in) {
             break;
         }
         text = before.trim_end();
     }
-    let later_speakers = text.split_once("\n\n").map(|(_, later)| speaker::names_in(later));
+    let later_speakers = text
+        .split_once("\n\n")
+        .map(|(_, later)| speaker::names_in(later));
     let mut later_speakers = later_speakers.into_iter().flatten().take(100);
     if later_speakers.any(|name| typist == Some(name) || is_other_speaker(name)) {
         return None;
@@ -228,26 +272,47 @@ fn own_text<'t>(follows: &'t str, above: &str, typist: Option<&str>) -> Option<&
 fn is_note(paragraph: &str) -> bool {
     let text = paragraph.trim();
     let is_bracketed = text.starts_with('[') && text.ends_with(']');
-    let begins_with =
-        |opening: &str| text.get(..opening.len()).is_some_and(|start| start.eq_ignore_ascii_case(opening));
+    let begins_with = |opening: &str| {
+        text.get(..opening.len())
+            .is_some_and(|start| start.eq_ignore_ascii_case(opening))
+    };
     is_bracketed || NOTE_OPENINGS.into_iter().any(begins_with)
 }
 
 fn is_note_turn(turn: Turn) -> bool {
     let mut texts = turn.texts();
-    let Some(text) = texts.next().filter(|_| texts.next().is_none()) else { return false };
-    let may_be_note = matches!(text.escaped().first(), Some(b'[' | b'(' | b'A' | b'a' | b'O' | b'o'));
+    let Some(text) = texts.next().filter(|_| texts.next().is_none()) else {
+        return false;
+    };
+    let may_be_note = matches!(
+        text.escaped().first(),
+        Some(b'[' | b'(' | b'A' | b'a' | b'O' | b'o')
+    );
     may_be_note && !may_hold_command(text) && is_note(&text.decode())
 }
 
 fn is_attachment(part: &str) -> bool {
-    ATTACHMENT_HEADINGS.iter().any(|heading| part.trim_start().starts_with(heading))
+    ATTACHMENT_HEADINGS
+        .iter()
+        .any(|heading| part.trim_start().starts_with(heading))
 }
 
 /// Whether a picture, or the reason why there is none, stands in the text.
 fn has_our_answer(text: &str) -> bool {
-    let is_answer = |mark: &Mark| matches!(mark, Mark::Warning | Mark::Picture { showing: markup::Showing::Shown, .. });
-    markup::may_be_ours(text.as_bytes()) && markup::scan(text, Scope::Prose).iter().any(|(_, mark)| is_answer(mark))
+    let is_answer = |mark: &Mark| {
+        matches!(
+            mark,
+            Mark::Warning
+                | Mark::Picture {
+                    showing: markup::Showing::Shown,
+                    ..
+                }
+        )
+    };
+    markup::may_be_ours(text.as_bytes())
+        && markup::scan(text, Scope::Prose)
+            .iter()
+            .any(|(_, mark)| is_answer(mark))
 }
 
 /// Whether this is all that is left of an answer that was stopped while it drew.

@@ -19,8 +19,17 @@ pub(super) async fn run(config: Config) -> anyhow::Result<ExitCode> {
     let app = super::open(config).await?;
     let mut findings = check::run(&app, &HeaderMap::new()).await;
     findings.extend(exposure);
-    let width = findings.iter().map(|finding| finding.subject.chars().count()).max().unwrap_or_default();
-    for Finding { level, subject, text } in &findings {
+    let width = findings
+        .iter()
+        .map(|finding| finding.subject.chars().count())
+        .max()
+        .unwrap_or_default();
+    for Finding {
+        level,
+        subject,
+        text,
+    } in &findings
+    {
         let mark = match level {
             Level::Ok => style("ok").green(),
             Level::Warning => style("warning").yellow(),
@@ -28,11 +37,17 @@ pub(super) async fn run(config: Config) -> anyhow::Result<ExitCode> {
         };
         println!("{mark:7}  {subject:width$}  {text}");
     }
-    let faults = findings.iter().filter(|finding| finding.level == Level::Fault).count();
+    let faults = findings
+        .iter()
+        .filter(|finding| finding.level == Level::Fault)
+        .count();
     if faults > 0 {
         println!("\n{faults} to mend.");
         return Ok(ExitCode::FAILURE);
     }
-    println!("\nReady. Start drawthru, and paste {}/v1 into your frontend.", super::local_url(app.config.listen));
+    println!(
+        "\nReady. Start drawthru, and paste {}/v1 into your frontend.",
+        super::local_url(app.config.listen)
+    );
     Ok(ExitCode::SUCCESS)
 }

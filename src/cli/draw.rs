@@ -38,7 +38,12 @@ struct Options(Vec<String>);
 
 impl clap::Args for Options {
     fn augment_args(parser: Command) -> Command {
-        let flag = |name| Arg::new(name).long(name).allow_negative_numbers(true).help_heading("As for /draw");
+        let flag = |name| {
+            Arg::new(name)
+                .long(name)
+                .allow_negative_numbers(true)
+                .help_heading("As for /draw")
+        };
         parser.args(command::options().map(flag))
     }
 
@@ -62,7 +67,12 @@ impl clap::FromArgMatches for Options {
 }
 
 pub(super) async fn run(config: Config, args: Args) -> anyhow::Result<ExitCode> {
-    let text = args.text.into_iter().chain(args.options.0).collect::<Vec<_>>().join(" ");
+    let text = args
+        .text
+        .into_iter()
+        .chain(args.options.0)
+        .collect::<Vec<_>>()
+        .join(" ");
     let arguments = parse_draw(&text).map_err(|why| anyhow!(why))?;
     if let Some(output) = &args.output {
         ensure!(
@@ -72,8 +82,13 @@ pub(super) async fn run(config: Config, args: Args) -> anyhow::Result<ExitCode> 
         );
     }
     // Before the drawing, so that none is made only to be lost.
-    let folder = args.output.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
-    files::probe(folder).with_context(|| format!("cannot write in {}", Path::new(".").join(folder).display()))?;
+    let folder = args
+        .output
+        .as_deref()
+        .and_then(Path::parent)
+        .unwrap_or(Path::new(""));
+    files::probe(folder)
+        .with_context(|| format!("cannot write in {}", Path::new(".").join(folder).display()))?;
 
     let bar = ProgressBar::new_spinner().with_message("Drawing");
     bar.enable_steady_tick(Duration::from_millis(120));
@@ -83,35 +98,58 @@ pub(super) async fn run(config: Config, args: Args) -> anyhow::Result<ExitCode> 
         Err(anyhow!("cancelled"))
     };
     // On a shared GPU only the serving process knows whose answers are running, so it must do the drawing.
-    let proxy = if config.gpu.share { Running::find(&config).await.ok() } else { None };
+    let proxy = if config.gpu.share {
+        Running::find(&config).await.ok()
+    } else {
+        None
+    };
     let (drawn, app) = if let Some(proxy) = proxy {
-        (tokio::select! { drawn = proxy.draw(&text) => drawn, cancelled = interrupted => cancelled }, None)
+        (
+            tokio::select! { drawn = proxy.draw(&text) => drawn, cancelled = interrupted => cancelled },
+            None,
+        )
     } else {
         let app = super::open(config).await?;
         app.gpu.start();
-        let steps = ProgressStyle::with_template("{spinner} Drawing {bar:30} {pos}/{len} {elapsed}")?;
-        let drawing =
-            app.studio.draw(Order { arguments, writer: Writer::Person, ..Order::default() }).finish(|progress| {
-                match progress {
-                    Progress::Job(comfy::Progress::Step(step, of)) => {
-                        bar.set_style(steps.clone());
-                        bar.set_length(of);
-                        bar.set_position(step);
-                    }
-                    other => bar.set_message(other.to_string()),
+        let steps =
+            ProgressStyle::with_template("{spinner} Drawing {bar:30} {pos}/{len} {elapsed}")?;
+        let drawing = app
+            .studio
+            .draw(Order {
+                arguments,
+                writer: Writer::Person,
+                ..Order::default()
+            })
+            .finish(|progress| match progress {
+                Progress::Job(comfy::Progress::Step(step, of)) => {
+                    bar.set_style(steps.clone());
+                    bar.set_length(of);
+                    bar.set_position(step);
                 }
+                other => bar.set_message(other.to_string()),
             });
         let drawn = async {
             let done = drawing.await?;
-            let lines =
-                [done.settings()].into_iter().chain(done.lost.iter().map(|why| wording::user::output_lost(why)));
-            Ok((lines.collect::<Vec<_>>().join("\n"), done.pictures.into_iter().map(|(_, picture)| picture).collect()))
+            let lines = [done.settings()]
+                .into_iter()
+                .chain(done.lost.iter().map(|why| wording::user::output_lost(why)));
+            Ok((
+                lines.collect::<Vec<_>>().join("\n"),
+                done.pictures
+                    .into_iter()
+                    .map(|(_, picture)| picture)
+                    .collect(),
+            ))
         };
-        (tokio::select! { drawn = drawn => drawn, cancelled = interrupted => cancelled }, Some(app))
+        (
+            tokio::select! { drawn = drawn => drawn, cancelled = interrupted => cancelled },
+            Some(app),
+        )
     };
     bar.finish_and_clear();
-    let written = drawn
-        .and_then(|(settings, pictures)| write(&pictures, args.output.as_deref()).map(|()| eprintln!("{settings}")));
+    let written = drawn.and_then(|(settings, pictures)| {
+        write(&pictures, args.output.as_deref()).map(|()| eprintln!("{settings}"))
+    });
     if let Some(app) = app {
         app.close().await;
     }
@@ -125,10 +163,18 @@ fn format_of(path: &Path) -> Option<Format> {
 /// Only the file that was named is ever replaced.
 fn write(pictures: &[Picture], output: Option<&Path>) -> anyhow::Result<()> {
     for (place, picture) in pictures.iter().enumerate() {
-        let picture = preview::convert(picture, output.and_then(format_of).unwrap_or(picture.format))?;
+        let picture = preview::convert(
+            picture,
+            output.and_then(format_of).unwrap_or(picture.format),
+        )?;
         let stem = output.map_or("picture".into(), |output| output.with_extension(""));
-        let numbered =
-            |number: u32| PathBuf::from(format!("{}-{number}.{}", stem.display(), picture.format.extension()));
+        let numbered = |number: u32| {
+            PathBuf::from(format!(
+                "{}-{number}.{}",
+                stem.display(),
+                picture.format.extension()
+            ))
+        };
         let path = output
             .filter(|_| place == 0)
             .map(Path::to_owned)

@@ -35,8 +35,13 @@ pub(super) fn run(config: &Config, args: &Args) -> anyhow::Result<ExitCode> {
     let proposal = read
         .and_then(|bytes| import::propose(&bytes))
         .map_err(|why| anyhow::anyhow!("{}: {why}", args.file.display()))?;
-    let name =
-        args.name.clone().unwrap_or_else(|| args.file.file_stem().unwrap_or_default().to_string_lossy().into_owned());
+    let name = args.name.clone().unwrap_or_else(|| {
+        args.file
+            .file_stem()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
+    });
     let is_odd = |c: char| c.is_control() || "/\\:*?\"<>|".contains(c);
     ensure!(
         !(name.trim().is_empty() || name.starts_with('.') || name.contains(is_odd)),
@@ -46,16 +51,25 @@ pub(super) fn run(config: &Config, args: &Args) -> anyhow::Result<ExitCode> {
 
     let dir = &config.draw.workflows;
     let present = folder::list(dir).with_context(|| format!("cannot read {}", dir.display()))?;
-    let (graph, sidecar) = (dir.join(format!("{name}.json")), dir.join(format!("{name}.toml")));
+    let (graph, sidecar) = (
+        dir.join(format!("{name}.json")),
+        dir.join(format!("{name}.toml")),
+    );
     let old = present
         .iter()
         .filter(|(other, _)| other.to_lowercase() == name.to_lowercase())
         .flat_map(|(_, entry)| entry.paths());
-    let old: Vec<_> = old.chain(sidecar.exists().then_some(sidecar.as_path())).collect();
+    let old: Vec<_> = old
+        .chain(sidecar.exists().then_some(sidecar.as_path()))
+        .collect();
     let can_ask = !args.yes && std::io::stdin().is_terminal();
     if let Some(taken) = old.first() {
         let replace = can_ask && agrees(&format!("Replace {}?", taken.display()))?;
-        ensure!(replace, "{} exists, and is left as it is; choose another name with --name", taken.display());
+        ensure!(
+            replace,
+            "{} exists, and is left as it is; choose another name with --name",
+            taken.display()
+        );
     } else {
         ensure!(
             args.yes || agrees(&format!("Write {}?", graph.display()))?,
@@ -63,10 +77,17 @@ pub(super) fn run(config: &Config, args: &Args) -> anyhow::Result<ExitCode> {
         );
     }
     // The graph last: it is what makes a running drawthru load the pair.
-    for (path, text) in [(&sidecar, proposal.sidecar_text()), (&graph, proposal.graph_text())] {
+    for (path, text) in [
+        (&sidecar, proposal.sidecar_text()),
+        (&graph, proposal.graph_text()),
+    ] {
         let path = old
             .iter()
-            .find(|old| old.extension().zip(path.extension()).is_some_and(|(a, b)| a.eq_ignore_ascii_case(b)))
+            .find(|old| {
+                old.extension()
+                    .zip(path.extension())
+                    .is_some_and(|(a, b)| a.eq_ignore_ascii_case(b))
+            })
             .map_or(path.as_path(), |old| old);
         files::write_whole(path, text.as_bytes(), files::Readers::All)
             .with_context(|| format!("cannot write {}", path.display()))?;
@@ -94,10 +115,13 @@ fn show(proposal: &Proposal) {
         );
     }
     println!();
-    for (label, lines) in
-        [(style("changed").green(), &proposal.changes), (style("unsure").yellow(), &proposal.warnings)]
-    {
-        lines.iter().for_each(|line| println!("  {label:7}  {}", shorten(line, 300)));
+    for (label, lines) in [
+        (style("changed").green(), &proposal.changes),
+        (style("unsure").yellow(), &proposal.warnings),
+    ] {
+        lines
+            .iter()
+            .for_each(|line| println!("  {label:7}  {}", shorten(line, 300)));
     }
     if !(proposal.changes.is_empty() && proposal.warnings.is_empty()) {
         println!();

@@ -45,20 +45,34 @@ enum Command {
 
 impl Cli {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let level = if self.command.is_none() { "drawthru=info" } else { "off" };
+        let level = if self.command.is_none() {
+            "drawthru=info"
+        } else {
+            "off"
+        };
         let filter = EnvFilter::try_from_env("DRAWTHRU_LOG").unwrap_or_else(|_| level.into());
-        let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
-        log.with_ansi(std::io::stderr().is_terminal()).log_internal_errors(false).init();
+        let log = tracing_subscriber::fmt()
+            .with_env_filter(filter)
+            .with_target(false)
+            .with_writer(std::io::stderr);
+        log.with_ansi(std::io::stderr().is_terminal())
+            .log_internal_errors(false)
+            .init();
         // One thread: a second costs more in waking than it gives, and disk and image work has its own pool.
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(8).build()?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .max_blocking_threads(8)
+            .build()?;
         let outcome = match self.command {
             Some(Command::Init) => init::run(&self.flags),
             Some(Command::Import(args)) => import::run(&Config::load(&self.flags)?, &args),
             Some(Command::Check) => runtime.block_on(check::run(Config::load(&self.flags)?)),
-            Some(Command::Draw(args)) => runtime.block_on(draw::run(Config::load(&self.flags)?, args)),
-            Some(Command::Health) => {
-                runtime.block_on(running::Running::find(&Config::load(&self.flags)?)).map(|_| ExitCode::SUCCESS)
+            Some(Command::Draw(args)) => {
+                runtime.block_on(draw::run(Config::load(&self.flags)?, args))
             }
+            Some(Command::Health) => runtime
+                .block_on(running::Running::find(&Config::load(&self.flags)?))
+                .map(|_| ExitCode::SUCCESS),
             None => runtime.block_on(serve::run(Config::load(&self.flags)?)),
         };
         runtime.shutdown_timeout(std::time::Duration::from_secs(2));
@@ -76,10 +90,16 @@ fn signals() -> std::io::Result<impl AsyncFnMut() + Send> {
     #[cfg(unix)]
     let (mut interrupt, mut terminate) = {
         use tokio::signal::unix::{SignalKind, signal};
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
+        (
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+        )
     };
     #[cfg(windows)]
-    let (mut interrupt, mut terminate) = (tokio::signal::windows::ctrl_c()?, tokio::signal::windows::ctrl_close()?);
+    let (mut interrupt, mut terminate) = (
+        tokio::signal::windows::ctrl_c()?,
+        tokio::signal::windows::ctrl_close()?,
+    );
     Ok(async move || {
         tokio::select! {
             _ = interrupt.recv() => {}

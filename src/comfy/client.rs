@@ -47,11 +47,17 @@ impl Client {
         let key = config.url.authorization(config.api_key.as_ref());
         let headers: HeaderMap = key.map(|key| (AUTHORIZATION, key)).into_iter().collect();
         let http = net::client(&config.url).default_headers(headers).build()?;
-        Ok(Self { http, server: config.url.clone(), pulse: Arc::default() })
+        Ok(Self {
+            http,
+            server: config.url.clone(),
+            pulse: Arc::default(),
+        })
     }
 
     pub(super) fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.http.request(method, [self.server.base(), path].concat()).timeout(TIMEOUT)
+        self.http
+            .request(method, [self.server.base(), path].concat())
+            .timeout(TIMEOUT)
     }
 
     pub(super) fn get(&self, path: &str) -> RequestBuilder {
@@ -69,14 +75,20 @@ impl Client {
         } else if error.is_timeout() && !error.is_connect() {
             Error::Slow
         } else {
-            Error::Unreachable { server, cause: net::cause(error) }
+            Error::Unreachable {
+                server,
+                cause: net::cause(error),
+            }
         }
     }
 
     /// The response, if it is a success or a 400.
     pub(super) async fn send(&self, request: RequestBuilder) -> Result<reqwest::Response, Error> {
         let _question = self.pulse.ask();
-        let response = request.send().await.map_err(|error| self.transport_error(&error))?;
+        let response = request
+            .send()
+            .await
+            .map_err(|error| self.transport_error(&error))?;
         let status = response.status();
         let is_usable = status.is_success() || status == StatusCode::BAD_REQUEST;
         // Any other status is that of a proxy in front, and says nothing of ComfyUI.
@@ -88,7 +100,10 @@ impl Client {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(Error::Key(status)),
             // llama-swap's answer while it has ComfyUI stopped.
             StatusCode::CONFLICT => Err(Error::Down(self.server.to_string())),
-            _ => Err(Error::Status { route: response.url().path().to_owned(), status }),
+            _ => Err(Error::Status {
+                route: response.url().path().to_owned(),
+                status,
+            }),
         }
     }
 
@@ -97,8 +112,18 @@ impl Client {
         let response = self.send(request).await?;
         let route = response.url().path().to_owned();
         let status = response.status();
-        match net::read(reqwest::Body::from(response), pictures::MAX_BYTES, WhenFull::Overdraw).await {
-            Ok(body) => Ok(Reply { route, status, body }),
+        match net::read(
+            reqwest::Body::from(response),
+            pictures::MAX_BYTES,
+            WhenFull::Overdraw,
+        )
+        .await
+        {
+            Ok(body) => Ok(Reply {
+                route,
+                status,
+                body,
+            }),
             Err(ReadError::Broken(error)) => Err(self.transport_error(&error)),
             Err(ReadError::TooLarge(_) | ReadError::NoRoom) => Err(Error::TooLarge(route)),
         }
@@ -107,17 +132,26 @@ impl Client {
     /// The reply, if it is a success.
     pub(super) async fn fetch(&self, request: RequestBuilder) -> Result<Reply, Error> {
         match self.exchange(request).await? {
-            Reply { route, status: status @ StatusCode::BAD_REQUEST, .. } => Err(Error::Status { route, status }),
+            Reply {
+                route,
+                status: status @ StatusCode::BAD_REQUEST,
+                ..
+            } => Err(Error::Status { route, status }),
             reply => Ok(reply),
         }
     }
 
-    pub(super) async fn json<T: DeserializeOwned + Send + 'static>(&self, request: RequestBuilder) -> Result<T, Error> {
+    pub(super) async fn json<T: DeserializeOwned + Send + 'static>(
+        &self,
+        request: RequestBuilder,
+    ) -> Result<T, Error> {
         let Reply { route, body, .. } = self.fetch(request).await?;
         // A failed node's inputs may hold a bare NaN.
-        tasks::by_size(body.len(), move || serde_json::from_str(&without_nan(&String::from_utf8_lossy(&body))))
-            .await
-            .map_err(|_| Error::Strange(route))
+        tasks::by_size(body.len(), move || {
+            serde_json::from_str(&without_nan(&String::from_utf8_lossy(&body)))
+        })
+        .await
+        .map_err(|_| Error::Strange(route))
     }
 }
 
@@ -133,12 +167,18 @@ impl Outage {
         let limit = match &error {
             Error::Down(_) => DEAD_AFTER,
             Error::Unreachable { .. } => LOST_AFTER,
-            Error::Status { status, .. } if status.is_server_error() || *status == StatusCode::TOO_MANY_REQUESTS => {
+            Error::Status { status, .. }
+                if status.is_server_error() || *status == StatusCode::TOO_MANY_REQUESTS =>
+            {
                 LOST_AFTER
             }
             _ => Duration::ZERO,
         };
-        if self.since.get_or_insert_with(Instant::now).elapsed() < limit { Ok(()) } else { Err(error) }
+        if self.since.get_or_insert_with(Instant::now).elapsed() < limit {
+            Ok(())
+        } else {
+            Err(error)
+        }
     }
 
     pub(super) fn end(&mut self) {
@@ -147,7 +187,9 @@ impl Outage {
 }
 
 /// Repeats a request that is safe to repeat, for as long as its failure may be a passing one.
-pub(super) async fn insist<T, F: Future<Output = Result<T, Error>>>(request: impl Fn() -> F) -> Result<T, Error> {
+pub(super) async fn insist<T, F: Future<Output = Result<T, Error>>>(
+    request: impl Fn() -> F,
+) -> Result<T, Error> {
     let mut outage = Outage::default();
     loop {
         match request().await {

@@ -9,21 +9,39 @@ use crate::{
     workflow::{Architecture, Installed},
 };
 
-const FOLDERS: [&str; 5] = ["checkpoints", "diffusion_models", "text_encoders", "vae", "loras"];
+const FOLDERS: [&str; 5] = [
+    "checkpoints",
+    "diffusion_models",
+    "text_encoders",
+    "vae",
+    "loras",
+];
 
 impl Comfy {
     pub async fn version(&self) -> Result<String, Error> {
         let stats: Value = self.client.json(self.client.get("/system_stats")).await?;
-        let system = stats.get("system").ok_or(Error::Strange("/system_stats".into()))?;
-        Ok(system["comfyui_version"].as_str().unwrap_or_default().to_owned())
+        let system = stats
+            .get("system")
+            .ok_or(Error::Strange("/system_stats".into()))?;
+        Ok(system["comfyui_version"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned())
     }
 
     /// The model folders' contents: cheap to ask for, and a sign of when [`Self::installed`] is worth asking again.
     pub async fn listing(&self) -> Result<Vec<Value>, Error> {
         let mut listing = Vec::new();
         for folder in FOLDERS {
-            match self.client.json(self.client.get(&format!("/models/{folder}"))).await {
-                Err(Error::Status { status: StatusCode::NOT_FOUND, .. }) => {}
+            match self
+                .client
+                .json(self.client.get(&format!("/models/{folder}")))
+                .await
+            {
+                Err(Error::Status {
+                    status: StatusCode::NOT_FOUND,
+                    ..
+                }) => {}
                 files => listing.push(files?),
             }
         }
@@ -32,7 +50,10 @@ impl Comfy {
 
     /// All nodes and model files. Where a checkpoint's metadata cannot be had now, what `earlier` knew of it stays.
     pub async fn installed(&self, earlier: Option<&Installed>) -> Result<Installed, Error> {
-        let reply = self.client.fetch(self.client.get("/object_info").timeout(TIMEOUT * 6)).await?;
+        let reply = self
+            .client
+            .fetch(self.client.get("/object_info").timeout(TIMEOUT * 6))
+            .await?;
         let parsed = blocking(move || Installed::parse(&reply.body)).await;
         let mut installed = parsed.map_err(|_| Error::Strange(reply.route))?;
         for checkpoint in installed.checkpoints().to_vec() {
@@ -51,13 +72,21 @@ impl Comfy {
     }
 
     async fn architecture(&self, checkpoint: &str) -> Result<Architecture, Error> {
-        let request = self.client.get("/view_metadata/checkpoints").query(&[("filename", checkpoint)]);
+        let request = self
+            .client
+            .get("/view_metadata/checkpoints")
+            .query(&[("filename", checkpoint)]);
         let metadata: Value = match self.client.json(request).await {
             // ComfyUI's answer for a file that has none.
-            Err(Error::Status { status: StatusCode::NOT_FOUND, .. }) => Value::Null,
+            Err(Error::Status {
+                status: StatusCode::NOT_FOUND,
+                ..
+            }) => Value::Null,
             metadata => metadata?,
         };
         let name = metadata["modelspec.architecture"].as_str();
-        Ok(name.map_or(Architecture::Unnamed, |name| Architecture::Named(name.to_owned())))
+        Ok(name.map_or(Architecture::Unnamed, |name| {
+            Architecture::Named(name.to_owned())
+        }))
     }
 }

@@ -24,15 +24,24 @@ impl Comfy {
             return Some("comfyui_auto".into());
         }
         let id = path.strip_prefix("/upstream/")?;
-        Some(percent_encoding::percent_decode_str(id).decode_utf8_lossy().into_owned())
+        Some(
+            percent_encoding::percent_decode_str(id)
+                .decode_utf8_lossy()
+                .into_owned(),
+        )
     }
 
     /// Asks llama-swap, if the URL could be one of its own. An error leaves the question open.
     pub async fn hosting(&self) -> Result<Hosting, Error> {
-        let Some(id) = self.hosted_id() else { return Ok(Hosting::Standalone) };
+        let Some(id) = self.hosted_id() else {
+            return Ok(Hosting::Standalone);
+        };
         // This answer is llama-swap's, and no sign of life from ComfyUI.
         let client = self.with_own_pulse().client;
-        let request = client.http.get([client.server.origin(), "/running"].concat()).timeout(TIMEOUT);
+        let request = client
+            .http
+            .get([client.server.origin(), "/running"].concat())
+            .timeout(TIMEOUT);
         let reply = match client.json::<Value>(request).await {
             Ok(reply) => reply,
             // Another kind of proxy has no such route, or has a page of its own there.
@@ -44,8 +53,13 @@ impl Comfy {
             }
             Err(error) => return Err(error),
         };
-        let Some(models) = reply["running"].as_array() else { return Ok(Hosting::Standalone) };
-        let state = models.iter().find(|model| model["model"] == id).and_then(|model| model["state"].as_str());
+        let Some(models) = reply["running"].as_array() else {
+            return Ok(Hosting::Standalone);
+        };
+        let state = models
+            .iter()
+            .find(|model| model["model"] == id)
+            .and_then(|model| model["state"].as_str());
         Ok(match state {
             Some("ready") => Hosting::Running,
             Some("starting") => Hosting::Starting,

@@ -49,7 +49,11 @@ impl Comfy {
         if !outputs.cached.is_empty() {
             // An input that the node does not know changes nothing but its cache key, so only that node runs again.
             for node in &outputs.cached {
-                graph.set(node, "drawthru_rerun", uuid::Uuid::new_v4().to_string().into());
+                graph.set(
+                    node,
+                    "drawthru_rerun",
+                    uuid::Uuid::new_v4().to_string().into(),
+                );
             }
             outputs = self.run_once(&graph, hold.clone(), report).await?;
         }
@@ -61,7 +65,11 @@ impl Comfy {
     }
 
     async fn download(&self, file: &File) -> Result<Picture, Error> {
-        let fetched = insist(|| self.client.fetch(self.client.get("/view").query(file).timeout(self.timeout))).await;
+        let fetched = insist(|| {
+            self.client
+                .fetch(self.client.get("/view").query(file).timeout(self.timeout))
+        })
+        .await;
         let bytes = match fetched {
             Err(Error::TooLarge(_)) => return Err(pictures::Error::TooManyBytes.into()),
             fetched => fetched?.body,
@@ -174,14 +182,20 @@ impl Job<'_> {
             sleep(Duration::from_millis(500)).await;
         }
         // A job moves from queue to history under one lock, so one that is in neither, asked in that order, is lost.
-        Ok(Seen::Ended(self.history().await?.unwrap_or(Outcome::Failed(Error::Vanished))))
+        Ok(Seen::Ended(
+            self.history()
+                .await?
+                .unwrap_or(Outcome::Failed(Error::Vanished)),
+        ))
     }
 
     /// The job's entry is written a moment after its last event but one, and a server in front of ComfyUI may lag.
     async fn history(&self) -> Result<Option<Outcome>, Error> {
         let client = &self.comfy.client;
         for pause in [10, 40, 200, 750, 1000] {
-            let history: Value = client.json(client.get(&format!("/history/{}", self.id))).await?;
+            let history: Value = client
+                .json(client.get(&format!("/history/{}", self.id)))
+                .await?;
             if let Some(outcome) = outcome::read(&history[self.id]) {
                 return Ok(Some(outcome));
             }
@@ -200,7 +214,9 @@ impl Job<'_> {
                 self.was_heard.store(true, Ordering::Relaxed);
                 match event {
                     Event::Working => self.note_movement(None),
-                    Event::Step(step, steps) => self.note_movement(Some(Progress::Step(step, steps))),
+                    Event::Step(step, steps) => {
+                        self.note_movement(Some(Progress::Step(step, steps)))
+                    }
                     Event::Ended => self.ended.notify_one(),
                 }
             }

@@ -38,7 +38,10 @@ impl Reading {
     }
 
     fn has_moved_from(self, other: Self) -> bool {
-        self.available.abs_diff(other.available).max(self.spare.abs_diff(other.spare)) > SLACK / 8
+        self.available
+            .abs_diff(other.available)
+            .max(self.spare.abs_diff(other.spare))
+            > SLACK / 8
     }
 }
 
@@ -69,11 +72,19 @@ enum Verdict {
 }
 
 /// Whether the memory is back, when the figures have stood at `now` for `steady` since `request` was first sent.
-fn judge(expected: Expectation, first: Reading, now: Reading, request: Request, steady: Duration) -> Verdict {
+fn judge(
+    expected: Expectation,
+    first: Reading,
+    now: Reading,
+    request: Request,
+    steady: Duration,
+) -> Verdict {
     let reaches = |goal: Reading| now.available + SLACK >= goal.available;
     let torch_is_clear = now.torch < expected.emptied.map_or(0, |emptied| emptied.torch) + SLACK;
     let is_as_before = expected.before.is_none_or(reaches);
-    let is_as_emptied = expected.emptied.is_some_and(|emptied| emptied.available > 0 && reaches(emptied));
+    let is_as_emptied = expected
+        .emptied
+        .is_some_and(|emptied| emptied.available > 0 && reaches(emptied));
     if torch_is_clear && is_as_before && (now.is_nearly_empty() || is_as_emptied) {
         return Verdict::Returned;
     }
@@ -94,7 +105,11 @@ fn judge(expected: Expectation, first: Reading, now: Reading, request: Request, 
 /// None when no device has memory of its own.
 fn read(stats: &Value) -> Option<Reading> {
     let mut sum = None;
-    for device in stats["devices"].as_array()?.iter().filter(|device| device["type"] != "cpu") {
+    for device in stats["devices"]
+        .as_array()?
+        .iter()
+        .filter(|device| device["type"] != "cpu")
+    {
         let bytes = |key: &str| device[key].as_f64().unwrap_or_default() as u64;
         let sum: &mut Reading = sum.get_or_insert_default();
         match device["type"].as_str() {
@@ -119,7 +134,9 @@ fn read(stats: &Value) -> Option<Reading> {
 fn first_request(stats: &Value) -> Request {
     let mut flags = stats["system"]["argv"].as_array().into_iter().flatten();
     let mut devices = stats["devices"].as_array().into_iter().flatten();
-    if flags.any(|flag| flag == "--highvram" || flag == "--gpu-only") || devices.any(|device| device["type"] == "mps") {
+    if flags.any(|flag| flag == "--highvram" || flag == "--gpu-only")
+        || devices.any(|device| device["type"] == "mps")
+    {
         Request::Drop
     } else {
         Request::Offload
@@ -138,19 +155,26 @@ impl Comfy {
 
     async fn ask_to_free(&self, request: Request) -> Result<(), Error> {
         let body = json!({"unload_models": true, "free_memory": request == Request::Drop});
-        self.client.fetch(self.client.post("/free", &body)).await.map(drop)
+        self.client
+            .fetch(self.client.post("/free", &body))
+            .await
+            .map(drop)
     }
 
     /// Has ComfyUI unload its models, and waits for the memory. Returns how the card then looks, if ComfyUI has one.
     pub async fn free(&self, expected: Expectation) -> Result<Option<Reading>, Error> {
-        timeout(LIMIT, self.free_unbounded(expected)).await.unwrap_or(Err(Error::MemoryKept(LIMIT)))
+        timeout(LIMIT, self.free_unbounded(expected))
+            .await
+            .unwrap_or(Err(Error::MemoryKept(LIMIT)))
     }
 
     async fn free_unbounded(&self, expected: Expectation) -> Result<Option<Reading>, Error> {
         let stats = insist(|| self.stats()).await?;
         let mut request = first_request(&stats);
         insist(|| self.ask_to_free(request)).await?;
-        let Some(first) = read(&stats) else { return Ok(None) };
+        let Some(first) = read(&stats) else {
+            return Ok(None);
+        };
         let mut now = first;
         let mut steady_since = Instant::now();
         let mut asked = Instant::now();
@@ -187,33 +211,144 @@ mod tests {
 
     /// Gigabytes that are available, that torch holds, and that torch has spare, on a card of 24.
     fn card(available: u64, torch: u64, spare: u64) -> Reading {
-        Reading { total: 24 << 30, available: available << 30, torch: torch << 30, spare: spare << 30 }
+        Reading {
+            total: 24 << 30,
+            available: available << 30,
+            torch: torch << 30,
+            spare: spare << 30,
+        }
     }
 
     #[test]
     fn each_course_of_the_figures_has_its_verdict() {
         use Request::Offload;
         use Verdict::{Drop, Returned, Wait};
-        let after = |before| Expectation { before: Some(card(before, 0, 0)), emptied: None };
-        let known = Expectation { emptied: Some(card(20, 0, 0)), ..after(20) };
+        let after = |before| Expectation {
+            before: Some(card(before, 0, 0)),
+            emptied: None,
+        };
+        let known = Expectation {
+            emptied: Some(card(20, 0, 0)),
+            ..after(20)
+        };
         let loaded = card(13, 10, 0);
         let dynamic = card(8, 0, 0);
         let rows = [
-            ("an empty card", after(23), loaded, card(23, 0, 0), Offload, 0, Returned),
-            ("as after the last turn", known, loaded, card(20, 0, 0), Offload, 0, Returned),
-            ("nothing has happened yet", after(23), loaded, loaded, Offload, 1, Wait),
-            ("an old version takes seconds", after(23), loaded, card(13, 10, 10), Offload, 7, Wait),
-            ("offloading moves nothing", after(23), loaded, loaded, Offload, 2, Drop),
-            ("offloading moves only a part", after(23), loaded, card(15, 8, 0), Offload, 2, Drop),
-            ("dropping moves nothing", after(23), loaded, loaded, Request::Drop, 7, Wait),
-            ("dynamic VRAM has not returned", after(23), dynamic, dynamic, Request::Drop, 7, Wait),
-            ("an earlier model has yet to go", after(8), dynamic, dynamic, Offload, 1, Wait),
-            ("ours went before the earlier one", after(13), dynamic, card(13, 0, 0), Offload, 0, Wait),
-            ("another program took some", after(23), loaded, card(19, 0, 0), Offload, 2, Returned),
-            ("the language model is what is there", Expectation::default(), dynamic, dynamic, Offload, 2, Returned),
+            (
+                "an empty card",
+                after(23),
+                loaded,
+                card(23, 0, 0),
+                Offload,
+                0,
+                Returned,
+            ),
+            (
+                "as after the last turn",
+                known,
+                loaded,
+                card(20, 0, 0),
+                Offload,
+                0,
+                Returned,
+            ),
+            (
+                "nothing has happened yet",
+                after(23),
+                loaded,
+                loaded,
+                Offload,
+                1,
+                Wait,
+            ),
+            (
+                "an old version takes seconds",
+                after(23),
+                loaded,
+                card(13, 10, 10),
+                Offload,
+                7,
+                Wait,
+            ),
+            (
+                "offloading moves nothing",
+                after(23),
+                loaded,
+                loaded,
+                Offload,
+                2,
+                Drop,
+            ),
+            (
+                "offloading moves only a part",
+                after(23),
+                loaded,
+                card(15, 8, 0),
+                Offload,
+                2,
+                Drop,
+            ),
+            (
+                "dropping moves nothing",
+                after(23),
+                loaded,
+                loaded,
+                Request::Drop,
+                7,
+                Wait,
+            ),
+            (
+                "dynamic VRAM has not returned",
+                after(23),
+                dynamic,
+                dynamic,
+                Request::Drop,
+                7,
+                Wait,
+            ),
+            (
+                "an earlier model has yet to go",
+                after(8),
+                dynamic,
+                dynamic,
+                Offload,
+                1,
+                Wait,
+            ),
+            (
+                "ours went before the earlier one",
+                after(13),
+                dynamic,
+                card(13, 0, 0),
+                Offload,
+                0,
+                Wait,
+            ),
+            (
+                "another program took some",
+                after(23),
+                loaded,
+                card(19, 0, 0),
+                Offload,
+                2,
+                Returned,
+            ),
+            (
+                "the language model is what is there",
+                Expectation::default(),
+                dynamic,
+                dynamic,
+                Offload,
+                2,
+                Returned,
+            ),
         ];
         for (case, expected, first, now, request, seconds, verdict) in rows {
-            assert_eq!(judge(expected, first, now, request, Duration::from_secs(seconds)), verdict, "{case}");
+            assert_eq!(
+                judge(expected, first, now, request, Duration::from_secs(seconds)),
+                verdict,
+                "{case}"
+            );
         }
     }
 
@@ -223,8 +358,12 @@ mod tests {
         let device = json!({"type": "privateuseone", "vram_total": gigabyte, "vram_free": gigabyte,
             "torch_vram_total": gigabyte, "torch_vram_free": gigabyte});
         let now = read(&json!({"devices": [device]})).unwrap();
-        let expected = Expectation { before: Some(now), emptied: None };
-        let verdicts = [Duration::ZERO, SETTLED].map(|steady| judge(expected, now, now, Request::Offload, steady));
+        let expected = Expectation {
+            before: Some(now),
+            emptied: None,
+        };
+        let verdicts = [Duration::ZERO, SETTLED]
+            .map(|steady| judge(expected, now, now, Request::Offload, steady));
         assert_eq!(verdicts, [Verdict::Wait, Verdict::Returned]);
     }
 }

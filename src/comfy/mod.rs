@@ -31,7 +31,9 @@ use crate::{
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     /// Nothing listens at the address, so ComfyUI holds no job and no memory.
-    #[error("ComfyUI cannot be reached at {0} (connection refused). Start it, or correct comfyui.url")]
+    #[error(
+        "ComfyUI cannot be reached at {0} (connection refused). Start it, or correct comfyui.url"
+    )]
     Down(String),
     #[error("ComfyUI cannot be reached at {server} ({cause}). Start it, or correct comfyui.url")]
     Unreachable { server: String, cause: String },
@@ -85,12 +87,23 @@ pub struct Comfy {
 impl Comfy {
     pub fn new(config: &config::Comfy, tasks: TaskTracker) -> reqwest::Result<Self> {
         let client = Client::new(config)?;
-        Ok(Self { queue: Watcher::start(client.clone()), client, timeout: config.timeout, tasks })
+        Ok(Self {
+            queue: Watcher::start(client.clone()),
+            client,
+            timeout: config.timeout,
+            tasks,
+        })
     }
 
     /// A handle for questions that have nothing to do with jobs. Their answers do not hide a job's silence.
     pub fn with_own_pulse(&self) -> Self {
-        Self { client: Client { pulse: Arc::default(), ..self.client.clone() }, ..self.clone() }
+        Self {
+            client: Client {
+                pulse: Arc::default(),
+                ..self.client.clone()
+            },
+            ..self.clone()
+        }
     }
 
     /// Returns once ComfyUI has been asked for [`SILENCE`] and has answered nothing.
@@ -105,14 +118,36 @@ impl Comfy {
 
     /// Puts a picture in ComfyUI's temporary folder, and returns what LoadImage calls it.
     pub async fn upload(&self, picture: &Picture) -> Result<String, Error> {
-        let name = format!("drawthru-{}.{}", uuid::Uuid::new_v4().simple(), picture.format.extension());
+        let name = format!(
+            "drawthru-{}.{}",
+            uuid::Uuid::new_v4().simple(),
+            picture.format.extension()
+        );
         let send = || {
-            let file = multipart::Part::stream_with_length(picture.bytes.clone(), picture.bytes.len() as u64);
-            let form = multipart::Form::new().text("type", "temp").part("image", file.file_name(name.clone()));
-            self.client.json(self.client.request(Method::POST, "/upload/image").multipart(form).timeout(self.timeout))
+            let file = multipart::Part::stream_with_length(
+                picture.bytes.clone(),
+                picture.bytes.len() as u64,
+            );
+            let form = multipart::Form::new()
+                .text("type", "temp")
+                .part("image", file.file_name(name.clone()));
+            self.client.json(
+                self.client
+                    .request(Method::POST, "/upload/image")
+                    .multipart(form)
+                    .timeout(self.timeout),
+            )
         };
-        let outcome::File { filename, subfolder, kind } = insist(send).await?;
-        let folder = if subfolder.is_empty() { String::new() } else { format!("{subfolder}/") };
+        let outcome::File {
+            filename,
+            subfolder,
+            kind,
+        } = insist(send).await?;
+        let folder = if subfolder.is_empty() {
+            String::new()
+        } else {
+            format!("{subfolder}/")
+        };
         Ok(format!("{folder}{filename} [{kind}]"))
     }
 }

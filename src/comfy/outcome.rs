@@ -31,29 +31,65 @@ pub(super) enum Outcome {
 /// One line of at most 300 characters.
 fn brief(text: &Value) -> String {
     let text = text.as_str().unwrap_or_default().trim();
-    let line = text.split("Traceback").next().unwrap_or_default().lines().take(3).collect::<Vec<_>>().join(" ");
+    let line = text
+        .split("Traceback")
+        .next()
+        .unwrap_or_default()
+        .lines()
+        .take(3)
+        .collect::<Vec<_>>()
+        .join(" ");
     line.chars().take(300).collect()
 }
 
 fn reason(error: &Value) -> String {
-    [brief(&error["message"]), brief(&error["details"])].join(": ").trim_end_matches([':', ' ']).to_owned()
+    [brief(&error["message"]), brief(&error["details"])]
+        .join(": ")
+        .trim_end_matches([':', ' '])
+        .to_owned()
 }
 
 /// Why `/prompt` refused. A 200 counts too when it lists a node: the job would run without the broken branch.
 pub(super) fn rejection(reply: &Value) -> Option<Error> {
-    let nodes =
-        reply["node_errors"].as_object().into_iter().flatten().take(3).map(|(node, fault)| {
-            format!("node {node} ({}): {}", brief(&fault["class_type"]), reason(&fault["errors"][0]))
+    let nodes = reply["node_errors"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .take(3)
+        .map(|(node, fault)| {
+            format!(
+                "node {node} ({}): {}",
+                brief(&fault["class_type"]),
+                reason(&fault["errors"][0])
+            )
         });
     let nodes: Vec<String> = nodes.collect();
-    let overall = reply.get("error").map(|error| if error.is_string() { brief(error) } else { reason(error) });
-    if nodes.is_empty() { overall } else { Some(nodes.join("; ")) }.map(Error::Rejected)
+    let overall = reply.get("error").map(|error| {
+        if error.is_string() {
+            brief(error)
+        } else {
+            reason(error)
+        }
+    });
+    if nodes.is_empty() {
+        overall
+    } else {
+        Some(nodes.join("; "))
+    }
+    .map(Error::Rejected)
 }
 
 /// The end of a job, from its history entry. A failed job never becomes `completed`, so any status is final.
 pub(super) fn read(entry: &Value) -> Option<Outcome> {
     let status = entry.get("status").filter(|status| status.is_object())?;
-    let message = |kind: &str| Some(&status["messages"].as_array()?.iter().find(|message| message[0] == kind)?[1]);
+    let message = |kind: &str| {
+        Some(
+            &status["messages"]
+                .as_array()?
+                .iter()
+                .find(|message| message[0] == kind)?[1],
+        )
+    };
     if message("execution_interrupted").is_some() {
         return Some(Outcome::Failed(Error::Interrupted));
     }
@@ -61,34 +97,65 @@ pub(super) fn read(entry: &Value) -> Option<Outcome> {
         return Some(Outcome::Failed(failure(error)));
     }
     if status["status_str"] == "error" {
-        return Some(Outcome::Failed(Error::Failed("the job, and gave no reason".into())));
+        return Some(Outcome::Failed(Error::Failed(
+            "the job, and gave no reason".into(),
+        )));
     }
-    let listed = entry["outputs"].as_object().into_iter().flatten().flat_map(|(node, output)| {
-        let files = output["images"].as_array().into_iter().flatten();
-        files.filter_map(move |file| Some((node, File::deserialize(file).ok()?)))
-    });
-    let (saved, previews): (Vec<_>, Vec<_>) =
-        listed.filter(|(_, file)| file.kind != "input").partition(|(_, file)| file.kind == "output");
-    let (nodes, files): (Vec<&String>, Vec<File>) = if saved.is_empty() { previews } else { saved }.into_iter().unzip();
-    let skipped = message("execution_cached").and_then(|cached| cached["nodes"].as_array()).into_iter().flatten();
-    let cached = skipped.filter_map(Value::as_str).filter(|node| nodes.iter().any(|output| output == node));
+    let listed = entry["outputs"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .flat_map(|(node, output)| {
+            let files = output["images"].as_array().into_iter().flatten();
+            files.filter_map(move |file| Some((node, File::deserialize(file).ok()?)))
+        });
+    let (saved, previews): (Vec<_>, Vec<_>) = listed
+        .filter(|(_, file)| file.kind != "input")
+        .partition(|(_, file)| file.kind == "output");
+    let (nodes, files): (Vec<&String>, Vec<File>) = if saved.is_empty() { previews } else { saved }
+        .into_iter()
+        .unzip();
+    let skipped = message("execution_cached")
+        .and_then(|cached| cached["nodes"].as_array())
+        .into_iter()
+        .flatten();
+    let cached = skipped
+        .filter_map(Value::as_str)
+        .filter(|node| nodes.iter().any(|output| output == node));
     Some(if files.is_empty() {
         Outcome::Failed(Error::NoPicture)
     } else {
-        Outcome::Succeeded(Outputs { cached: cached.map(str::to_owned).collect(), files })
+        Outcome::Succeeded(Outputs {
+            cached: cached.map(str::to_owned).collect(),
+            files,
+        })
     })
 }
 
 fn failure(error: &Value) -> Error {
     // The type alone misses some: on a CPU or a Mac it is a plain RuntimeError.
     let text = format!("{} {}", error["exception_type"], error["exception_message"]).to_lowercase();
-    if ["memoryerror", "out of memory", "can't allocate memory", "not enough memory", "alloc_failed"]
-        .iter()
-        .any(|sign| text.contains(sign))
+    if [
+        "memoryerror",
+        "out of memory",
+        "can't allocate memory",
+        "not enough memory",
+        "alloc_failed",
+    ]
+    .iter()
+    .any(|sign| text.contains(sign))
     {
         return Error::OutOfMemory;
     }
-    let [node, class, kind, message] =
-        ["node_id", "node_type", "exception_type", "exception_message"].map(|key| brief(&error[key]));
-    Error::Failed(format!("node {node} ({class}): {}", if message.is_empty() { kind } else { message }))
+    let [node, class, kind, message] = [
+        "node_id",
+        "node_type",
+        "exception_type",
+        "exception_message",
+    ]
+    .map(|key| brief(&error[key]));
+    Error::Failed(format!(
+        "node {node} ({class}): {}",
+        if message.is_empty() { kind } else { message }
+    ))
 }

@@ -25,7 +25,10 @@ struct State {
 
 impl State {
     fn is_asking(&self) -> bool {
-        self.open_questions > 0 || self.last_question_ended.is_some_and(|ended| ended.elapsed() < PAUSE)
+        self.open_questions > 0
+            || self
+                .last_question_ended
+                .is_some_and(|ended| ended.elapsed() < PAUSE)
     }
 }
 
@@ -61,7 +64,10 @@ impl Pulse {
 
     fn is_silent(&self) -> bool {
         let state = self.state();
-        state.is_asking() && state.quiet_since.is_some_and(|since| since.elapsed() >= SILENCE)
+        state.is_asking()
+            && state
+                .quiet_since
+                .is_some_and(|since| since.elapsed() >= SILENCE)
     }
 
     /// Returns once ComfyUI has been asked for [`SILENCE`] and has answered nothing.

@@ -45,9 +45,16 @@ impl Queue {
         }
         // The pending jobs come in heap order.
         let ours = self.queue_pending.iter().find(|job| job[1] == id)?[0].as_f64();
-        let pending_ahead = self.queue_pending.iter().filter(|job| job[0].as_f64() < ours).count();
+        let pending_ahead = self
+            .queue_pending
+            .iter()
+            .filter(|job| job[0].as_f64() < ours)
+            .count();
         let running = self.queue_running.first().map(|job| job[1].to_string());
-        Some(Place::Waiting { ahead: self.queue_running.len() + pending_ahead, running })
+        Some(Place::Waiting {
+            ahead: self.queue_running.len() + pending_ahead,
+            running,
+        })
     }
 }
 
@@ -65,7 +72,9 @@ impl Pace {
     fn rest(self, last_took: Duration) -> Duration {
         match self {
             Self::Prompt => last_took.min(Duration::from_secs(1)),
-            Self::Routine => (last_took * 10).clamp(Duration::from_millis(500), Duration::from_secs(4)),
+            Self::Routine => {
+                (last_took * 10).clamp(Duration::from_millis(500), Duration::from_secs(4))
+            }
         }
     }
 }
@@ -98,7 +107,9 @@ async fn watch(client: Client, mut asks: mpsc::UnboundedReceiver<Ask>) {
     let mut last_ended = None;
     let mut last_took = Duration::ZERO;
     while let Some(first) = asks.recv().await {
-        let due = |ask: &Ask| last_ended.map_or_else(Instant::now, |ended| ended + ask.pace.rest(last_took));
+        let due = |ask: &Ask| {
+            last_ended.map_or_else(Instant::now, |ended| ended + ask.pace.rest(last_took))
+        };
         let mut soonest = due(&first);
         let mut waiting = vec![first];
         loop {
@@ -128,20 +139,28 @@ async fn read(client: &Client) -> Result<Queue, Error> {
     const ROUTE: &str = "/queue";
     let _question = client.pulse.ask();
     let request = client.http.get([client.server.base(), ROUTE].concat());
-    let mut response = timeout(NO_BYTE_FOR, client.send(request)).await.map_err(|_| Error::Slow)??;
+    let mut response = timeout(NO_BYTE_FOR, client.send(request))
+        .await
+        .map_err(|_| Error::Slow)??;
     let mut outline = Outline::default();
     loop {
-        let chunk = timeout(NO_BYTE_FOR, response.chunk()).await.map_err(|_| Error::Slow)?;
-        let Some(chunk) = chunk.map_err(|error| client.transport_error(&error))? else { break };
+        let chunk = timeout(NO_BYTE_FOR, response.chunk())
+            .await
+            .map_err(|_| Error::Slow)?;
+        let Some(chunk) = chunk.map_err(|error| client.transport_error(&error))? else {
+            break;
+        };
         client.pulse.hear();
         outline.add(&chunk);
         if outline.kept.len() > MAX_OUTLINE {
             return Err(Error::Strange(ROUTE.into()));
         }
     }
-    tasks::by_size(outline.kept.len(), move || serde_json::from_slice(&outline.kept))
-        .await
-        .map_err(|_| Error::Strange(ROUTE.into()))
+    tasks::by_size(outline.kept.len(), move || {
+        serde_json::from_slice(&outline.kept)
+    })
+    .await
+    .map_err(|_| Error::Strange(ROUTE.into()))
 }
 
 /// The queue's JSON with everything inside each job's graph left out as it arrives. A job from ComfyUI's page brings
@@ -192,10 +211,18 @@ mod tests {
         let body = r#"{"queue_running":[[7,"a]",{"1":{"text":"}\"]\\","x":[NaN]}},["9"]]],"queue_pending":[[9,"c",{}],[8,"b",{}]]}"#;
         for size in [1, 2, 7, body.len()] {
             let mut outline = Outline::default();
-            body.as_bytes().chunks(size).for_each(|chunk| outline.add(chunk));
-            assert_eq!(outline.kept, br#"{"queue_running":[[7,"a]",{},[]]],"queue_pending":[[9,"c",{}],[8,"b",{}]]}"#);
+            body.as_bytes()
+                .chunks(size)
+                .for_each(|chunk| outline.add(chunk));
+            assert_eq!(
+                outline.kept,
+                br#"{"queue_running":[[7,"a]",{},[]]],"queue_pending":[[9,"c",{}],[8,"b",{}]]}"#
+            );
             let queue: Queue = serde_json::from_slice(&outline.kept).unwrap();
-            assert!(matches!(queue.place_of("c"), Some(Place::Waiting { ahead: 2, .. })));
+            assert!(matches!(
+                queue.place_of("c"),
+                Some(Place::Waiting { ahead: 2, .. })
+            ));
         }
     }
 }

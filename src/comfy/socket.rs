@@ -31,31 +31,46 @@ impl Socket {
             .header(header::UPGRADE, "websocket")
             .header(header::SEC_WEBSOCKET_VERSION, "13")
             .header(header::SEC_WEBSOCKET_KEY, generate_key());
-        let response = tokio::time::timeout(Duration::from_secs(2), request.send()).await.ok()?.ok()?;
+        let response = tokio::time::timeout(Duration::from_secs(2), request.send())
+            .await
+            .ok()?
+            .ok()?;
         let upgraded = Some(response)
             .filter(|response| response.status() == StatusCode::SWITCHING_PROTOCOLS)?
             .upgrade()
             .await
             .ok()?;
-        Some(Self(WebSocketStream::from_raw_socket(upgraded, Role::Client, None).await))
+        Some(Self(
+            WebSocketStream::from_raw_socket(upgraded, Role::Client, None).await,
+        ))
     }
 
     /// The next event of the job, or None when the socket has closed. Other people's progress may be broadcast to us.
     pub(super) async fn next(&mut self, job: &str) -> Option<Event> {
         loop {
-            let Message::Text(text) = self.0.next().await?.ok()? else { continue };
+            let Message::Text(text) = self.0.next().await?.ok()? else {
+                continue;
+            };
             if !text.contains(job) {
                 continue;
             }
             let message: Value = serde_json::from_str(&text).unwrap_or_default();
             let data = &message["data"];
             if data["prompt_id"] == job {
-                return Some(match (message["type"].as_str(), data["value"].as_u64().zip(data["max"].as_u64())) {
-                    (Some("progress"), Some((step, steps))) => Event::Step(step, steps),
-                    (Some("executing"), _) if data["node"].is_null() => Event::Ended,
-                    (Some("execution_success" | "execution_error" | "execution_interrupted"), _) => Event::Ended,
-                    _ => Event::Working,
-                });
+                return Some(
+                    match (
+                        message["type"].as_str(),
+                        data["value"].as_u64().zip(data["max"].as_u64()),
+                    ) {
+                        (Some("progress"), Some((step, steps))) => Event::Step(step, steps),
+                        (Some("executing"), _) if data["node"].is_null() => Event::Ended,
+                        (
+                            Some("execution_success" | "execution_error" | "execution_interrupted"),
+                            _,
+                        ) => Event::Ended,
+                        _ => Event::Working,
+                    },
+                );
             }
         }
     }

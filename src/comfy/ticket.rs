@@ -31,16 +31,31 @@ pub(super) struct Ticket {
 impl Ticket {
     /// Posts the graph. The request is a task of its own: were it dropped halfway, the job could arrive after its
     /// withdrawal.
-    pub(super) async fn post(comfy: &Comfy, id: String, graph: &Graph, hold: Hold) -> Result<Self, Error> {
+    pub(super) async fn post(
+        comfy: &Comfy,
+        id: String,
+        graph: &Graph,
+        hold: Hold,
+    ) -> Result<Self, Error> {
         let body = json!({"prompt": graph.0, "client_id": id, "prompt_id": id});
-        let request = comfy.client.post("/prompt", &body).timeout(comfy.timeout + Duration::from_secs(60));
+        let request = comfy
+            .client
+            .post("/prompt", &body)
+            .timeout(comfy.timeout + Duration::from_secs(60));
         let client = comfy.client.clone();
-        let mut ticket = Self { comfy: comfy.clone(), id, posting: None, hold: Some(hold) };
+        let mut ticket = Self {
+            comfy: comfy.clone(),
+            id,
+            posting: None,
+            hold: Some(hold),
+        };
         let posting = ticket.posting.insert(tokio::spawn(async move {
             let reply = client.exchange(request).await?;
             serde_json::from_slice(&reply.body).map_err(|_| Error::Strange(reply.route))
         }));
-        let posted = timeout(comfy.timeout, posting).await.map_err(|_| Error::Stalled(comfy.timeout))?;
+        let posted = timeout(comfy.timeout, posting)
+            .await
+            .map_err(|_| Error::Stalled(comfy.timeout))?;
         ticket.posting = None;
         let reply = posted.map_err(|_| Error::Vanished)??;
         match reply["prompt_id"].as_str() {
@@ -85,14 +100,23 @@ async fn withdraw(comfy: &Comfy, id: &str) {
     let client = &comfy.client;
     let mut outage = Outage::default();
     loop {
-        let _ = client.fetch(client.post("/queue", &json!({"delete": [id]}))).await;
-        match comfy.queue.look(Pace::Prompt).await.map(|queue| queue.place_of(id)) {
+        let _ = client
+            .fetch(client.post("/queue", &json!({"delete": [id]})))
+            .await;
+        match comfy
+            .queue
+            .look(Pace::Prompt)
+            .await
+            .map(|queue| queue.place_of(id))
+        {
             Ok(None) => return,
             // An old ComfyUI ignores the id and stops whoever is running, hence the look at the queue. A job that is
             // only starting forgets the interrupt, hence the loop.
             Ok(Some(Place::Running)) => {
                 outage.end();
-                let _ = client.fetch(client.post("/interrupt", &json!({"prompt_id": id}))).await;
+                let _ = client
+                    .fetch(client.post("/interrupt", &json!({"prompt_id": id})))
+                    .await;
             }
             Err(down @ Error::Down(_)) => {
                 if outage.endure(down).is_err() {

@@ -51,15 +51,20 @@ pub(super) struct Sources {
 }
 
 pub fn default_file() -> PathBuf {
-    dirs::config_dir().unwrap_or_default().join("drawthru").join("drawthru.toml")
+    dirs::config_dir()
+        .unwrap_or_default()
+        .join("drawthru")
+        .join("drawthru.toml")
 }
 
 impl Flags {
     /// The config file, if one was named.
     pub fn file(&self) -> Option<PathBuf> {
-        self.config
-            .clone()
-            .or_else(|| std::env::var_os("DRAWTHRU_CONFIG").filter(|file| !file.is_empty()).map(Into::into))
+        self.config.clone().or_else(|| {
+            std::env::var_os("DRAWTHRU_CONFIG")
+                .filter(|file| !file.is_empty())
+                .map(Into::into)
+        })
     }
 
     /// The flags that were given: the flag, its key and its value.
@@ -77,23 +82,39 @@ impl Flags {
 /// Variables, then flags. Every value stays a string, or figment would take a key of digits for a number.
 fn overrides(flags: &Flags) -> Vec<Override> {
     // Kubernetes sets DRAWTHRU_PORT and DRAWTHRU_SERVICE_HOST for a service of that name.
-    let is_setting = |key: &str| !["config", "log", "port", "service"].contains(&key.split('_').next().unwrap_or(key));
+    let is_setting = |key: &str| {
+        !["config", "log", "port", "service"].contains(&key.split('_').next().unwrap_or(key))
+    };
     let environment = Env::prefixed("DRAWTHRU_").split("__");
-    let variables = environment.iter().filter(|(key, value)| is_setting(key.as_str()) && !value.is_empty());
+    let variables = environment
+        .iter()
+        .filter(|(key, value)| is_setting(key.as_str()) && !value.is_empty());
     let variables = variables.map(|(key, value)| {
-        let name = format!("DRAWTHRU_{}", key.as_str().replace('.', "__").to_uppercase());
-        Override { key: key.to_string(), value, name }
+        let name = format!(
+            "DRAWTHRU_{}",
+            key.as_str().replace('.', "__").to_uppercase()
+        );
+        Override {
+            key: key.to_string(),
+            value,
+            name,
+        }
     });
-    let flags =
-        flags.given().map(|(name, key, value)| Override { key: key.into(), value: value.into(), name: name.into() });
+    let flags = flags.given().map(|(name, key, value)| Override {
+        key: key.into(),
+        value: value.into(),
+        name: name.into(),
+    });
     variables.chain(flags).collect()
 }
 
 impl Sources {
     fn overriding(&self, key: &str) -> Option<&Override> {
-        self.overrides
-            .iter()
-            .rfind(|o| o.key.strip_prefix(key).is_some_and(|rest| rest.is_empty() || rest.starts_with('.')))
+        self.overrides.iter().rfind(|o| {
+            o.key
+                .strip_prefix(key)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        })
     }
 
     fn line_of(&self, key: &str) -> Option<usize> {
@@ -117,7 +138,9 @@ impl Config {
     pub fn load(flags: &Flags) -> Result<Self, Error> {
         let file = flags.file().unwrap_or_else(default_file);
         let text = match files::read_text(&file, 1 << 20) {
-            Err(why) if why.kind() == io::ErrorKind::NotFound && flags.file().is_none() => String::new(),
+            Err(why) if why.kind() == io::ErrorKind::NotFound && flags.file().is_none() => {
+                String::new()
+            }
             read => read.map_err(|why| Error(format!("{}: {why}", file.display())))?,
         };
         // figment's errors have no line, so the file is first read by itself.
@@ -125,14 +148,30 @@ impl Config {
         files::from_toml::<Self>(&text).map_err(in_file)?;
         let table: toml::Table = files::from_toml(&text).map_err(in_file)?;
 
-        let sources = Sources { file, text, overrides: overrides(flags) };
-        let layers = sources.overrides.iter().map(|o| Serialized::default(&o.key, &o.value));
-        let merged = layers.fold(Figment::from(Serialized::defaults(table)), Figment::merge).extract_lossy::<Self>();
-        let mut config = merged.map_err(|why| sources.blame(&why.path.join("."), &why.kind.to_string()))?;
+        let sources = Sources {
+            file,
+            text,
+            overrides: overrides(flags),
+        };
+        let layers = sources
+            .overrides
+            .iter()
+            .map(|o| Serialized::default(&o.key, &o.value));
+        let merged = layers
+            .fold(Figment::from(Serialized::defaults(table)), Figment::merge)
+            .extract_lossy::<Self>();
+        let mut config =
+            merged.map_err(|why| sources.blame(&why.path.join("."), &why.kind.to_string()))?;
 
-        for (key, path) in [("draw.workflows", &mut config.draw.workflows), ("pictures.dir", &mut config.pictures.dir)]
-        {
-            let start = if sources.overriding(key).is_some() { None } else { sources.file.parent() };
+        for (key, path) in [
+            ("draw.workflows", &mut config.draw.workflows),
+            ("pictures.dir", &mut config.pictures.dir),
+        ] {
+            let start = if sources.overriding(key).is_some() {
+                None
+            } else {
+                sources.file.parent()
+            };
             *path = resolve(start.unwrap_or(Path::new("")), path);
         }
         config.sources = sources;
@@ -146,16 +185,25 @@ impl Config {
     }
 
     fn validate(&self) -> Result<(), Error> {
-        let servers = [("upstream.url", &self.upstream.url), ("comfyui.url", &self.comfyui.url)];
+        let servers = [
+            ("upstream.url", &self.upstream.url),
+            ("comfyui.url", &self.comfyui.url),
+        ];
         for (key, server) in servers {
             if server.url.query().is_some() {
                 return Err(self.blame(key, "a base URL cannot have a ?query"));
             }
-            let host = server.url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+            let host = server
+                .url
+                .host_str()
+                .unwrap_or_default()
+                .trim_matches(['[', ']']);
             let own = self.listen.ip();
             let local = ["localhost", "127.0.0.1"].contains(&host)
                 && (own.is_unspecified() || own == std::net::Ipv4Addr::LOCALHOST);
-            if (local || host.parse() == Ok(own)) && server.url.port_or_known_default() == Some(self.listen.port()) {
+            if (local || host.parse() == Ok(own))
+                && server.url.port_or_known_default() == Some(self.listen.port())
+            {
                 return Err(self.blame(key, "this is the address that drawthru itself listens on"));
             }
         }

@@ -128,13 +128,20 @@ impl Default for Config {
 
 impl Default for Upstream {
     fn default() -> Self {
-        Self { url: Endpoint::local(8080), api_key: None }
+        Self {
+            url: Endpoint::local(8080),
+            api_key: None,
+        }
     }
 }
 
 impl Default for Comfy {
     fn default() -> Self {
-        Self { url: Endpoint::local(8188), api_key: None, timeout: Duration::from_secs(600) }
+        Self {
+            url: Endpoint::local(8188),
+            api_key: None,
+            timeout: Duration::from_secs(600),
+        }
     }
 }
 
@@ -157,20 +164,38 @@ impl Default for Draw {
 
 impl Default for Review {
     fn default() -> Self {
-        Self { enabled: false, model: None, max_tries: FOUR, prompt: None }
+        Self {
+            enabled: false,
+            model: None,
+            max_tries: FOUR,
+            prompt: None,
+        }
     }
 }
 
 impl Default for Gpu {
     fn default() -> Self {
         let wait = Duration::from_secs(300);
-        Self { share: false, wait, ignore_models: Globs::default(), unload_url: None, unload_method: Method::POST }
+        Self {
+            share: false,
+            wait,
+            ignore_models: Globs::default(),
+            unload_url: None,
+            unload_method: Method::POST,
+        }
     }
 }
 
 impl Default for Pictures {
     fn default() -> Self {
-        let dir = dirs::data_dir().unwrap_or_default().join("drawthru").join("pictures");
-        Self { dir, max_size: None, keep_workflow: false }
+        let dir = dirs::data_dir()
+            .unwrap_or_default()
+            .join("drawthru")
+            .join("pictures");
+        Self {
+            dir,
+            max_size: None,
+            keep_workflow: false,
+        }
     }
 }

@@ -23,7 +23,11 @@ impl TryFrom<toml::Value> for Secret {
 
     fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
         let key = value.as_str().ok_or("a key must be in quotes")?.trim();
-        if key.is_empty() || !key.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic()) {
+        if key.is_empty()
+            || !key
+                .bytes()
+                .all(|byte| byte == b' ' || byte.is_ascii_graphic())
+        {
             return Err("a key must be one line of plain ASCII, and not empty");
         }
         Ok(Self(key.to_owned()))
@@ -59,14 +63,21 @@ impl FromStr for Endpoint {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
-        let whole = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
-        let mut url = Url::parse(&whole).map_err(|why| format!("not a URL such as http://127.0.0.1:8080 ({why})"))?;
+        let whole = if text.contains("://") {
+            text.to_owned()
+        } else {
+            format!("http://{text}")
+        };
+        let mut url = Url::parse(&whole)
+            .map_err(|why| format!("not a URL such as http://127.0.0.1:8080 ({why})"))?;
         if !matches!(url.scheme(), "http" | "https") {
             return Err("the URL must begin with http:// or https://".into());
         }
         let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
         let login: Vec<u8> = percent_encoding::percent_decode_str(&login).collect();
-        let basic = (login != b":").then(|| format!("Basic {}", BASE64_STANDARD.encode(login))).and_then(sensitive);
+        let basic = (login != b":")
+            .then(|| format!("Basic {}", BASE64_STANDARD.encode(login)))
+            .and_then(sensitive);
         // These fail only for schemes without a host.
         let _ = (url.set_username(""), url.set_password(None));
         url.set_fragment(None);
@@ -84,7 +95,9 @@ impl TryFrom<String> for Endpoint {
 
 impl Endpoint {
     pub(super) fn local(port: u16) -> Self {
-        format!("127.0.0.1:{port}").parse().expect("an address and a port make a URL")
+        format!("127.0.0.1:{port}")
+            .parse()
+            .expect("an address and a port make a URL")
     }
 
     pub fn origin(&self) -> &str {
@@ -125,51 +138,85 @@ impl<'de> Deserialize<'de> for Globs {
     fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
         let mut set = GlobSetBuilder::new();
         for pattern in list::<_, String>(source)? {
-            set.add(GlobBuilder::new(&pattern).case_insensitive(true).build().map_err(Error::custom)?);
+            set.add(
+                GlobBuilder::new(&pattern)
+                    .case_insensitive(true)
+                    .build()
+                    .map_err(Error::custom)?,
+            );
         }
         set.build().map(Self).map_err(Error::custom)
     }
 }
 
 /// An array or, as an environment variable must have it, one string with commas.
-pub(super) fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(source: D) -> Result<Vec<T>, D::Error> {
+pub(super) fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    source: D,
+) -> Result<Vec<T>, D::Error> {
     let items = match toml::Value::deserialize(source)? {
         toml::Value::Array(items) => items,
         toml::Value::String(text) => match text.parse() {
             Ok(toml::Value::Array(items)) => items,
             _ => {
-                let inside = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(&text);
-                inside.split(',').map(str::trim).filter(|item| !item.is_empty()).map(Into::into).collect()
+                let inside = text
+                    .strip_prefix('[')
+                    .and_then(|rest| rest.strip_suffix(']'))
+                    .unwrap_or(&text);
+                inside
+                    .split(',')
+                    .map(str::trim)
+                    .filter(|item| !item.is_empty())
+                    .map(Into::into)
+                    .collect()
             }
         },
         _ => return Err(Error::custom("expected a list such as [\"a\", \"b\"]")),
     };
-    items.into_iter().map(|item| item.try_into().map_err(|why: toml::de::Error| Error::custom(why.message()))).collect()
+    items
+        .into_iter()
+        .map(|item| {
+            item.try_into()
+                .map_err(|why: toml::de::Error| Error::custom(why.message()))
+        })
+        .collect()
 }
 
 pub(super) fn address<'de, D: Deserializer<'de>>(source: D) -> Result<SocketAddr, D::Error> {
     let found = String::deserialize(source)?.trim().to_socket_addrs().ok();
     let preferred = found.and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
-    preferred.ok_or_else(|| Error::custom("expected an address and a port, such as \"127.0.0.1:8190\""))
+    preferred
+        .ok_or_else(|| Error::custom("expected an address and a port, such as \"127.0.0.1:8190\""))
 }
 
 pub(super) fn duration<'de, D: Deserializer<'de>>(source: D) -> Result<Duration, D::Error> {
     let sane = Duration::from_millis(1)..=Duration::from_secs(365 * 86_400);
-    let read = String::deserialize(source).ok().and_then(|text| humantime::parse_duration(&text.to_lowercase()).ok());
-    read.filter(|time| sane.contains(time)).ok_or_else(|| Error::custom("expected a time such as \"90s\" or \"10m\""))
+    let read = String::deserialize(source)
+        .ok()
+        .and_then(|text| humantime::parse_duration(&text.to_lowercase()).ok());
+    read.filter(|time| sane.contains(time))
+        .ok_or_else(|| Error::custom("expected a time such as \"90s\" or \"10m\""))
 }
 
 pub(super) fn method<'de, D: Deserializer<'de>>(source: D) -> Result<Method, D::Error> {
     let name = String::deserialize(source)?.to_uppercase();
     let known = [Method::GET, Method::POST, Method::PUT, Method::DELETE];
-    known.into_iter().find(|method| *method == *name).ok_or_else(|| Error::custom("expected GET, POST, PUT or DELETE"))
+    known
+        .into_iter()
+        .find(|method| *method == *name)
+        .ok_or_else(|| Error::custom("expected GET, POST, PUT or DELETE"))
 }
 
 /// A size with its unit. A bare `20` would be 20 bytes, and would delete every picture.
 pub(super) fn size<'de, D: Deserializer<'de>>(source: D) -> Result<Option<u64>, D::Error> {
-    let text = String::deserialize(source).ok().filter(|text| text.contains(char::is_alphabetic));
-    let bytes = text.and_then(|text| text.trim().parse::<bytesize::ByteSize>().ok()).filter(|size| size.0 > 0);
-    bytes.map(|size| Some(size.0)).ok_or_else(|| Error::custom("expected a size such as \"20GB\""))
+    let text = String::deserialize(source)
+        .ok()
+        .filter(|text| text.contains(char::is_alphabetic));
+    let bytes = text
+        .and_then(|text| text.trim().parse::<bytesize::ByteSize>().ok())
+        .filter(|size| size.0 > 0);
+    bytes
+        .map(|size| Some(size.0))
+        .ok_or_else(|| Error::custom("expected a size such as \"20GB\""))
 }
 
 /// How a picture gets into the answer.

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use tokio::{sync::watch, time::Instant};
 
-use super::{CatalogSnapshot, Error, Finished, MAX_PROMPT, Order, Progress, Studio, report::Report, settings};
+use super::{
+    CatalogSnapshot, Error, Finished, MAX_PROMPT, Order, Progress, Studio, report::Report, settings,
+};
 use crate::{
     comfy::{self, Hosting},
     gpu::{self, GpuLease, Tenant},
@@ -37,13 +39,21 @@ pub(super) async fn run(
     order: Order,
     progress: watch::Sender<Option<Progress>>,
 ) -> Result<Finished, Error> {
-    let mut course =
-        Course { studio: &studio, order: &order, progress, report: Report::new(studio.clone()), hosted: false };
+    let mut course = Course {
+        studio: &studio,
+        order: &order,
+        progress,
+        report: Report::new(studio.clone()),
+        hosted: false,
+    };
     let outcome = course.run().await;
     course.report.outcome = if outcome.is_ok() { "done" } else { "failed" };
     match &outcome {
         // These may quote the prompt.
-        Err(Error::Invalid(_) | Error::Comfy(comfy::Error::Rejected(_) | comfy::Error::Failed(_))) | Ok(_) => {}
+        Err(
+            Error::Invalid(_) | Error::Comfy(comfy::Error::Rejected(_) | comfy::Error::Failed(_)),
+        )
+        | Ok(_) => {}
         Err(why) => tracing::warn!("{why}"),
     }
     outcome
@@ -56,11 +66,15 @@ impl Course<'_> {
         let first = studio.closing.run_until_cancelled(self.first_try()).await;
         let (mut finished, workflow) = first.ok_or(gpu::Error::Stopping)??;
         // A retry is a new seed, so there can be none when the seed is the caller's or the workflow's.
-        let may_retry = workflow.uses(Param::Seed) && settings::given_seed(&self.order.arguments).is_none();
+        let may_retry =
+            workflow.uses(Param::Seed) && settings::given_seed(&self.order.arguments).is_none();
         if let Some(reviewer) = &self.order.reviewer
             && may_retry
         {
-            studio.closing.run_until_cancelled(self.improve(&mut finished, &workflow, reviewer)).await;
+            studio
+                .closing
+                .run_until_cancelled(self.improve(&mut finished, &workflow, reviewer))
+                .await;
         }
         Ok(finished)
     }
@@ -69,22 +83,44 @@ impl Course<'_> {
         let studio = self.studio;
         let order = self.order;
         settings::given_text(&order.arguments, "prompt").ok_or(Error::NoPrompt)?;
-        if order.arguments.values().any(|value| value.as_str().is_some_and(|text| text.len() > MAX_PROMPT)) {
+        if order
+            .arguments
+            .values()
+            .any(|value| value.as_str().is_some_and(|text| text.len() > MAX_PROMPT))
+        {
             return Err(Error::LongPrompt);
         }
         // A ComfyUI that llama-swap runs, or may run, cannot be asked anything until it has the GPU.
-        self.hosted = !matches!(studio.comfy.hosting().await, Ok(Hosting::Standalone) | Err(comfy::Error::Down(_)));
-        let turn = if self.hosted { Some(self.take_turn().await?) } else { None };
+        self.hosted = !matches!(
+            studio.comfy.hosting().await,
+            Ok(Hosting::Standalone) | Err(comfy::Error::Down(_))
+        );
+        let turn = if self.hosted {
+            Some(self.take_turn().await?)
+        } else {
+            None
+        };
         self.refresh_catalog().await?;
         let snapshot = studio.catalog.snapshot();
         let workflow = settings::choose_workflow(&snapshot, order)?;
         self.report.workflow.clone_from(&workflow.name);
         let values = settings::values(workflow, order)?;
-        let Rendered { pictures, lost } = self.render(workflow, &values, turn).await.map_err(|error| match error {
-            Error::Comfy(comfy::Error::OutOfMemory) => Error::OutOfMemory(advice(&snapshot, workflow, &values)),
-            other => other,
-        })?;
-        let finished = Finished { pictures, lost, workflow: workflow.name.clone(), values, verdicts: Vec::new() };
+        let Rendered { pictures, lost } =
+            self.render(workflow, &values, turn)
+                .await
+                .map_err(|error| match error {
+                    Error::Comfy(comfy::Error::OutOfMemory) => {
+                        Error::OutOfMemory(advice(&snapshot, workflow, &values))
+                    }
+                    other => other,
+                })?;
+        let finished = Finished {
+            pictures,
+            lost,
+            workflow: workflow.name.clone(),
+            values,
+            verdicts: Vec::new(),
+        };
         Ok((finished, workflow.clone()))
     }
 
@@ -92,13 +128,19 @@ impl Course<'_> {
     async fn refresh_catalog(&self) -> Result<(), Error> {
         let catalog = &self.studio.catalog;
         let known = catalog.snapshot();
-        if !(self.hosted || self.studio.gpu.is_shared() || known.built_in || known.installed.is_none()) {
+        if !(self.hosted
+            || self.studio.gpu.is_shared()
+            || known.built_in
+            || known.installed.is_none())
+        {
             return Ok(());
         }
         match catalog.ask_comfy().await {
             Err(why)
-                if matches!(why, comfy::Error::Down(_) | comfy::Error::Unreachable { .. })
-                    || known.workflows.is_empty() =>
+                if matches!(
+                    why,
+                    comfy::Error::Down(_) | comfy::Error::Unreachable { .. }
+                ) || known.workflows.is_empty() =>
             {
                 Err(why.into())
             }
@@ -112,14 +154,25 @@ impl Course<'_> {
         let last = studio.config.review.max_tries.get();
         for attempt in 1..last {
             // A batch is not reviewed, since the user chooses from it.
-            let [(_, picture)] = kept.pictures.as_slice() else { return };
-            let abilities = studio.upstream.abilities_for_images(reviewer, credentials).await;
+            let [(_, picture)] = kept.pictures.as_slice() else {
+                return;
+            };
+            let abilities = studio
+                .upstream
+                .abilities_for_images(reviewer, credentials)
+                .await;
             if abilities.blind || abilities.cannot_review {
                 return;
             }
             self.tell(Progress::Reviewing);
-            let Some(verdict) = studio.review(reviewer, kept.prompt(), picture, credentials).await else { return };
-            kept.verdicts.push(say::verdict(attempt, verdict.keep, &verdict.reason));
+            let Some(verdict) = studio
+                .review(reviewer, kept.prompt(), picture, credentials)
+                .await
+            else {
+                return;
+            };
+            kept.verdicts
+                .push(say::verdict(attempt, verdict.keep, &verdict.reason));
             if verdict.keep {
                 return;
             }
@@ -167,7 +220,9 @@ impl Course<'_> {
             never = narrate => never,
         };
         let granted = share.as_ref().ok().and_then(Option::as_ref);
-        let unload = granted.map_or(Default::default(), |share| share.handover.min(start.elapsed()));
+        let unload = granted.map_or(Default::default(), |share| {
+            share.handover.min(start.elapsed())
+        });
         self.report.turn = granted.map(|share| share.turn).or(self.report.turn);
         self.report.unload += unload;
         self.report.wait += start.elapsed() - unload;
@@ -180,7 +235,12 @@ impl Course<'_> {
     }
 
     /// One job. The lease ends with it, or with its withdrawal.
-    async fn render(&mut self, workflow: &Workflow, values: &Values, lease: Option<Lease>) -> Result<Rendered, Error> {
+    async fn render(
+        &mut self,
+        workflow: &Workflow,
+        values: &Values,
+        lease: Option<Lease>,
+    ) -> Result<Rendered, Error> {
         let studio = self.studio;
         let mut lease = match lease {
             Some(lease) => lease,
@@ -202,7 +262,10 @@ impl Course<'_> {
                 self.tell(Progress::Job(progress));
             }
         };
-        let outputs = studio.comfy.run(workflow.fill(&values), lease.clone(), &report).await;
+        let outputs = studio
+            .comfy
+            .run(workflow.fill(&values), lease.clone(), &report)
+            .await;
         drop(lease);
         self.report.render += start.elapsed();
         self.keep(outputs?).await
@@ -214,9 +277,10 @@ impl Course<'_> {
         let mut faults = Vec::new();
         for output in outputs {
             let output = match output {
-                Ok(picture) if !self.studio.config.pictures.keep_workflow => {
-                    picture.process(Picture::without_graph).await.map_err(Into::into)
-                }
+                Ok(picture) if !self.studio.config.pictures.keep_workflow => picture
+                    .process(Picture::without_graph)
+                    .await
+                    .map_err(Into::into),
                 output => output,
             };
             match output {
@@ -227,15 +291,20 @@ impl Course<'_> {
         if pictures.is_empty() {
             return Err(faults.pop().unwrap_or(comfy::Error::NoPicture).into());
         }
-        Ok(Rendered { pictures, lost: faults.iter().map(ToString::to_string).collect() })
+        Ok(Rendered {
+            pictures,
+            lost: faults.iter().map(ToString::to_string).collect(),
+        })
     }
 }
 
 /// What could be tried after running out of memory: only things that exist.
 fn advice(snapshot: &CatalogSnapshot, workflow: &Workflow, values: &Values) -> String {
-    let size =
-        settings::smaller(workflow, values).map(|(width, height)| format!("a smaller size such as {width}x{height}"));
-    let other = snapshot.for_purpose(workflow.purpose()).find(|other| other.name != workflow.name);
+    let size = settings::smaller(workflow, values)
+        .map(|(width, height)| format!("a smaller size such as {width}x{height}"));
+    let other = snapshot
+        .for_purpose(workflow.purpose())
+        .find(|other| other.name != workflow.name);
     let checkpoint = workflow
         .choices(Param::Model)
         .iter()
@@ -248,5 +317,9 @@ fn advice(snapshot: &CatalogSnapshot, workflow: &Workflow, values: &Values) -> S
     .into_iter()
     .flatten()
     .collect();
-    if options.is_empty() { String::new() } else { format!(". Try {}", options.join(", or ")) }
+    if options.is_empty() {
+        String::new()
+    } else {
+        format!(". Try {}", options.join(", or "))
+    }
 }

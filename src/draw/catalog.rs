@@ -50,11 +50,15 @@ pub struct CatalogSnapshot {
 impl CatalogSnapshot {
     pub fn named(&self, name: &str) -> Option<&Workflow> {
         let name = name.trim().to_lowercase();
-        self.workflows.iter().find(|workflow| workflow.name.to_lowercase() == name)
+        self.workflows
+            .iter()
+            .find(|workflow| workflow.name.to_lowercase() == name)
     }
 
     pub fn for_purpose(&self, purpose: Purpose) -> impl Iterator<Item = &Workflow> + Clone {
-        self.workflows.iter().filter(move |workflow| workflow.purpose() == purpose)
+        self.workflows
+            .iter()
+            .filter(move |workflow| workflow.purpose() == purpose)
     }
 }
 
@@ -113,7 +117,11 @@ impl Catalog {
         let snapshot = Arc::new(known.snapshot(&self.config));
         let old = self.snapshot.swap(snapshot.clone());
         let names = |snapshot: &CatalogSnapshot| {
-            snapshot.workflows.iter().map(|workflow| workflow.name.clone()).collect::<Vec<_>>()
+            snapshot
+                .workflows
+                .iter()
+                .map(|workflow| workflow.name.clone())
+                .collect::<Vec<_>>()
         };
         if names(&old) != names(&snapshot) {
             tracing::info!("workflows on offer: {}", names(&snapshot).join(", "));
@@ -134,13 +142,19 @@ impl Catalog {
             }
         };
         if known.folder_fault.take().is_none()
-            && entries.iter().eq(known.files.iter().map(|(name, file)| (name, &file.entry)))
+            && entries
+                .iter()
+                .eq(known.files.iter().map(|(name, file)| (name, &file.entry)))
         {
             return;
         }
         known.files.retain(|name, _| entries.contains_key(name));
         for (name, entry) in entries {
-            if known.files.get(&name).is_some_and(|file| file.entry == entry) {
+            if known
+                .files
+                .get(&name)
+                .is_some_and(|file| file.entry == entry)
+            {
                 continue;
             }
             let (to_load, its_name) = (entry.clone(), name.clone());
@@ -149,14 +163,30 @@ impl Catalog {
             let fault = loaded.as_ref().err().cloned();
             match (&fault, loaded.as_ref().ok().and_then(Workflow::fixed_seed)) {
                 (Some(fault), _) => {
-                    tracing::error!("{fault}{}", if old.is_some() { " (the old version stays)" } else { "" })
+                    tracing::error!(
+                        "{fault}{}",
+                        if old.is_some() {
+                            " (the old version stays)"
+                        } else {
+                            ""
+                        }
+                    )
                 }
                 (_, Some(node)) => {
-                    tracing::warn!("workflow {name:?}: node {node} has a fixed seed; put {{{{seed}}}} there")
+                    tracing::warn!(
+                        "workflow {name:?}: node {node} has a fixed seed; put {{{{seed}}}} there"
+                    )
                 }
                 _ => {}
             }
-            known.files.insert(name, File { entry, workflow: loaded.ok().or(old), fault });
+            known.files.insert(
+                name,
+                File {
+                    entry,
+                    workflow: loaded.ok().or(old),
+                    fault,
+                },
+            );
         }
         self.publish(&known);
     }
@@ -165,7 +195,10 @@ impl Catalog {
     pub async fn ask_comfy(self: &Arc<Self>) -> Result<(), comfy::Error> {
         let refresh = {
             let mut running = self.refresh.lock().unwrap_or_else(PoisonError::into_inner);
-            let joined = running.as_ref().and_then(WeakShared::upgrade).filter(|refresh| refresh.peek().is_none());
+            let joined = running
+                .as_ref()
+                .and_then(WeakShared::upgrade)
+                .filter(|refresh| refresh.peek().is_none());
             let refresh = joined.unwrap_or_else(|| self.clone().refresh().boxed().shared());
             *running = refresh.downgrade();
             refresh
@@ -213,7 +246,8 @@ impl Catalog {
         let mut asked_in_full = Instant::now();
         loop {
             sleep(EVERY).await;
-            let is_wanted = self.in_demand.swap(false, Ordering::Relaxed) || self.snapshot().installed.is_none();
+            let is_wanted = self.in_demand.swap(false, Ordering::Relaxed)
+                || self.snapshot().installed.is_none();
             if !is_wanted && asked.elapsed() < IDLE_EVERY {
                 continue;
             }
@@ -237,17 +271,28 @@ impl Known {
         let built_in = self.files.is_empty() && self.folder_fault.is_none();
         let mut workflows: Vec<Workflow> = match &self.installed {
             Some(installed) if built_in => builtin::available(installed),
-            Some(installed) => own.map(|workflow| workflow.with_choices(installed)).collect(),
+            Some(installed) => own
+                .map(|workflow| workflow.with_choices(installed))
+                .collect(),
             None => own.collect(),
         };
         let default = config.default.as_deref().map(str::to_lowercase);
         workflows.sort_by_cached_key(|workflow| {
             let name = workflow.name.to_lowercase();
             // The default's own editor is the default for edits.
-            (![&*name, name.trim_end_matches("-edit")].iter().any(|name| Some(*name) == default.as_deref()), name)
+            (
+                ![&*name, name.trim_end_matches("-edit")]
+                    .iter()
+                    .any(|name| Some(*name) == default.as_deref()),
+                name,
+            )
         });
-        let faults =
-            self.files.values().filter_map(|file| file.fault.clone()).chain(self.folder_fault.clone()).collect();
+        let faults = self
+            .files
+            .values()
+            .filter_map(|file| file.fault.clone())
+            .chain(self.folder_fault.clone())
+            .collect();
         CatalogSnapshot {
             tools: tool::tools(&workflows, &config.instructions),
             workflows,

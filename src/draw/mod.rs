@@ -116,18 +116,29 @@ pub struct Finished {
 
 impl Finished {
     pub fn prompt(&self) -> &str {
-        self.values.get(&Param::Prompt).and_then(|prompt| prompt.as_str()).unwrap_or_default()
+        self.values
+            .get(&Param::Prompt)
+            .and_then(|prompt| prompt.as_str())
+            .unwrap_or_default()
     }
 
     /// What was really used. The size is the picture's own, since a workflow may scale it.
     pub fn settings(&self) -> String {
-        let size = self.pictures.first().map(|(_, picture)| format!("{}x{}", picture.size.0, picture.size.1));
-        let shown = self
-            .values
-            .iter()
-            .filter(|(param, value)| !matches!(param, Param::Prompt | Param::Width | Param::Height) && **value != "");
-        let others = shown.map(|(param, value)| format!("{param} {}", wording::shorten(&plain(value), 100)));
-        [format!("workflow {}", self.workflow)].into_iter().chain(size).chain(others).collect::<Vec<_>>().join(", ")
+        let size = self
+            .pictures
+            .first()
+            .map(|(_, picture)| format!("{}x{}", picture.size.0, picture.size.1));
+        let shown = self.values.iter().filter(|(param, value)| {
+            !matches!(param, Param::Prompt | Param::Width | Param::Height) && **value != ""
+        });
+        let others =
+            shown.map(|(param, value)| format!("{param} {}", wording::shorten(&plain(value), 100)));
+        [format!("workflow {}", self.workflow)]
+            .into_iter()
+            .chain(size)
+            .chain(others)
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
     pub fn tool_result(&self) -> String {
@@ -136,7 +147,11 @@ impl Finished {
     }
 
     pub fn record(&self, call: Call, origin: Origin) -> Record {
-        let settings = self.values.iter().map(|(param, value)| (param.to_string(), value.clone())).collect();
+        let settings = self
+            .values
+            .iter()
+            .map(|(param, value)| (param.to_string(), value.clone()))
+            .collect();
         Record::new(self.workflow.clone(), settings, call, origin)
     }
 }
@@ -182,7 +197,10 @@ impl Studio {
     pub fn draw(self: &Arc<Self>, order: Order) -> Drawing {
         let (report, progress) = watch::channel(None);
         let task = self.tasks.spawn(attempts::run(self.clone(), order, report));
-        Drawing { progress, task: AbortOnDropHandle::new(task) }
+        Drawing {
+            progress,
+            task: AbortOnDropHandle::new(task),
+        }
     }
 
     /// Where the upstream's keys are the only ones, a client that could not chat cannot draw either.
@@ -190,12 +208,19 @@ impl Studio {
         if self.config.allow_anonymous || !self.config.api_keys.is_empty() {
             return Ok(());
         }
-        self.upstream.vouch_for(&upstream::credentials(headers)).await
+        self.upstream
+            .vouch_for(&upstream::credentials(headers))
+            .await
     }
 
     /// The model that reviews for a chat with `model`, if any does.
     pub fn reviewer(&self, model: Option<&str>) -> Option<String> {
         let review = &self.config.review;
-        review.model.as_deref().or(model).filter(|_| review.enabled).map(str::to_owned)
+        review
+            .model
+            .as_deref()
+            .or(model)
+            .filter(|_| review.enabled)
+            .map(str::to_owned)
     }
 }

@@ -26,14 +26,34 @@ impl Report {
     pub(super) fn new(studio: Arc<Studio>) -> Self {
         studio.metrics.drawing.inc();
         let (workflow, wait, unload, render) = Default::default();
-        Self { studio, outcome: "cancelled", workflow, tries: 0, wait, unload, render, turn: None }
+        Self {
+            studio,
+            outcome: "cancelled",
+            workflow,
+            tries: 0,
+            wait,
+            unload,
+            render,
+            turn: None,
+        }
     }
 }
 
 impl Drop for Report {
     fn drop(&mut self) {
-        let Self { outcome, tries, wait, unload, render, turn, .. } = *self;
-        let (metrics, workflow) = (self.studio.metrics.clone(), std::mem::take(&mut self.workflow));
+        let Self {
+            outcome,
+            tries,
+            wait,
+            unload,
+            render,
+            turn,
+            ..
+        } = *self;
+        let (metrics, workflow) = (
+            self.studio.metrics.clone(),
+            std::mem::take(&mut self.workflow),
+        );
         metrics.drawing.dec();
         metrics.count_drawing(outcome);
         let status = self.studio.gpu.status();
@@ -41,14 +61,21 @@ impl Drop for Report {
         self.studio.tasks.spawn(async move {
             let mut free = Duration::ZERO;
             if let Some((mut status, turn)) = status.zip(turn)
-                && let Ok(Ok(now)) =
-                    timeout(WAIT_FOR_FREE, status.wait_for(|now| now.turn > turn && now.holder == Tenant::Upstream))
-                        .await
+                && let Ok(Ok(now)) = timeout(
+                    WAIT_FOR_FREE,
+                    status.wait_for(|now| now.turn > turn && now.holder == Tenant::Upstream),
+                )
+                .await
             {
                 free = now.handover;
             }
             let mut line = format!("drawing {outcome}: workflow={workflow:?} tries={tries}");
-            for (stage, time) in [("wait", wait), ("unload", unload), ("render", render), ("free", free)] {
+            for (stage, time) in [
+                ("wait", wait),
+                ("unload", unload),
+                ("render", render),
+                ("free", free),
+            ] {
                 metrics.time_stage(stage, time);
                 line += &format!(" {stage}={:.2}s", time.as_secs_f64());
             }

@@ -33,8 +33,14 @@ impl Verdict {
         let text = thought.trim_start_matches(is_mark);
         let (word, reason) = text.split_once(is_mark).unwrap_or((text, ""));
         match word.to_uppercase().as_str() {
-            word @ ("KEEP" | "RETRY") => Self { keep: word == "KEEP", reason: reason.trim_matches(is_mark).to_owned() },
-            _ => Self { keep: true, reason: say::NO_VERDICT.into() },
+            word @ ("KEEP" | "RETRY") => Self {
+                keep: word == "KEEP",
+                reason: reason.trim_matches(is_mark).to_owned(),
+            },
+            _ => Self {
+                keep: true,
+                reason: say::NO_VERDICT.into(),
+            },
         }
     }
 }
@@ -48,8 +54,16 @@ impl Studio {
         picture: &Picture,
         credentials: &HeaderMap,
     ) -> Option<Verdict> {
-        let url = picture.clone().process(|picture| preview::for_model(&picture)).await.ok()?.data_url();
-        let text = say::review_request(self.config.review.prompt.as_deref().unwrap_or(say::REVIEW), prompt);
+        let url = picture
+            .clone()
+            .process(|picture| preview::for_model(&picture))
+            .await
+            .ok()?
+            .data_url();
+        let text = say::review_request(
+            self.config.review.prompt.as_deref().unwrap_or(say::REVIEW),
+            prompt,
+        );
         let content = json!([{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": text}]);
         let mut body = json!({"messages": [{"role": "user", "content": content}], "stream": false, "max_tokens": 1024});
         if !model.is_empty() {
@@ -57,16 +71,28 @@ impl Studio {
         }
         let _share = self.gpu.for_upstream(model).await.ok()?;
         let chat = format!("{}/chat/completions", self.upstream.base());
-        let asked =
-            self.upstream.ask(Ask { timeout: TIMEOUT, ..Ask::post(&chat, credentials, body.to_string()) }).await;
-        let (status, reply) = asked.inspect_err(|why| tracing::warn!("no review: {why}")).ok()?;
+        let asked = self
+            .upstream
+            .ask(Ask {
+                timeout: TIMEOUT,
+                ..Ask::post(&chat, credentials, body.to_string())
+            })
+            .await;
+        let (status, reply) = asked
+            .inspect_err(|why| tracing::warn!("no review: {why}"))
+            .ok()?;
         if !status.is_success() {
             tracing::warn!("no review: the upstream answered {status}");
-            if refusal::classify(status.as_u16(), &reply.to_string(), model) == Cause::Image(ImageFault::Blind) {
-                self.upstream.learn(model, |abilities| abilities.cannot_review = true);
+            if refusal::classify(status.as_u16(), &reply.to_string(), model)
+                == Cause::Image(ImageFault::Blind)
+            {
+                self.upstream
+                    .learn(model, |abilities| abilities.cannot_review = true);
             }
         }
-        reply["choices"][0]["message"]["content"].as_str().map(Verdict::read)
+        reply["choices"][0]["message"]["content"]
+            .as_str()
+            .map(Verdict::read)
     }
 }
 
@@ -77,12 +103,22 @@ mod tests {
     #[test]
     fn only_an_answer_that_begins_with_retry_retries() {
         let keeps = |answer| Verdict::read(answer).keep;
-        for answer in
-            ["KEEP", "", "I would not RETRY", "Retrying is needless", "<think>RETRY? no", "<think>RETRY</think>keep it"]
-        {
+        for answer in [
+            "KEEP",
+            "",
+            "I would not RETRY",
+            "Retrying is needless",
+            "<think>RETRY? no",
+            "<think>RETRY</think>keep it",
+        ] {
             assert!(keeps(answer), "{answer}");
         }
-        for answer in ["RETRY", "**Retry**: no fox", "<think>KEEP? no</think>\n\n# RETRY\nno fox", "`RETRY`"] {
+        for answer in [
+            "RETRY",
+            "**Retry**: no fox",
+            "<think>KEEP? no</think>\n\n# RETRY\nno fox",
+            "`RETRY`",
+        ] {
             assert!(!keeps(answer), "{answer}");
         }
         assert_eq!(Verdict::read("**RETRY** - no fox.").reason, "no fox");

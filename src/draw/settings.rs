@@ -31,25 +31,41 @@ fn default_number(param: Param, workflow: &Workflow) -> f64 {
 }
 
 fn on_step(side: f64, step: u32) -> u32 {
-    ((side / f64::from(step)).round() as u32).max(1).saturating_mul(step)
+    ((side / f64::from(step)).round() as u32)
+        .max(1)
+        .saturating_mul(step)
 }
 
 /// A size of the given shape with as many pixels as the workflow's default.
 pub(super) fn size_for(workflow: &Workflow, wide: f64, high: f64) -> (u32, u32) {
-    let scale = (f64::from(workflow.defaults.width) * f64::from(workflow.defaults.height) / (wide * high)).sqrt();
-    (on_step(wide * scale, workflow.size_step), on_step(high * scale, workflow.size_step))
+    let scale = (f64::from(workflow.defaults.width) * f64::from(workflow.defaults.height)
+        / (wide * high))
+        .sqrt();
+    (
+        on_step(wide * scale, workflow.size_step),
+        on_step(high * scale, workflow.size_step),
+    )
 }
 
 /// A size of the same shape with half the pixels, unless there is none.
 pub(super) fn smaller(workflow: &Workflow, values: &Values) -> Option<(u32, u32)> {
-    let side =
-        |param| Some(on_step(values.get(&param)?.as_f64()? * std::f64::consts::FRAC_1_SQRT_2, workflow.size_step));
-    Some((side(Param::Width)?, side(Param::Height)?)).filter(|(width, height)| *width.min(height) >= 64)
+    let side = |param| {
+        Some(on_step(
+            values.get(&param)?.as_f64()? * std::f64::consts::FRAC_1_SQRT_2,
+            workflow.size_step,
+        ))
+    };
+    Some((side(Param::Width)?, side(Param::Height)?))
+        .filter(|(width, height)| *width.min(height) >= 64)
 }
 
 /// The seed in the arguments, exactly. A negative one asks for a random one.
 pub fn given_seed(arguments: &Arguments) -> Option<u64> {
-    plain(arguments.get("seed")?).trim().trim_end_matches(".0").parse().ok()
+    plain(arguments.get("seed")?)
+        .trim()
+        .trim_end_matches(".0")
+        .parse()
+        .ok()
 }
 
 pub(super) fn random_seed() -> Value {
@@ -80,9 +96,17 @@ fn choice<'c>(choices: &'c [String], name: &str) -> Option<&'c String> {
     let forms = |choice: &String| {
         let path = choice.to_lowercase().replace('\\', "/");
         let file = path.rsplit('/').next().unwrap_or_default().to_owned();
-        [file.rsplit_once('.').map_or(&*file, |(stem, _)| stem).to_owned(), file, path]
+        [
+            file.rsplit_once('.')
+                .map_or(&*file, |(stem, _)| stem)
+                .to_owned(),
+            file,
+            path,
+        ]
     };
-    let mut containing = choices.iter().filter(|choice| forms(choice)[2].contains(&name));
+    let mut containing = choices
+        .iter()
+        .filter(|choice| forms(choice)[2].contains(&name));
     let exact = choices
         .iter()
         .find(|choice| forms(choice)[2] == name)
@@ -92,11 +116,21 @@ fn choice<'c>(choices: &'c [String], name: &str) -> Option<&'c String> {
 
 fn unknown<'n>(what: &str, name: &str, known: impl Iterator<Item = &'n String>) -> Error {
     let known: Vec<&str> = known.take(20).map(String::as_str).collect();
-    Error::Invalid(format!("there is no {what} {name:?}; choose from {}", known.join(", ")))
+    Error::Invalid(format!(
+        "there is no {what} {name:?}; choose from {}",
+        known.join(", ")
+    ))
 }
 
-pub(super) fn choose_workflow<'s>(snapshot: &'s CatalogSnapshot, order: &Order) -> Result<&'s Workflow, Error> {
-    let purpose = if order.source.is_some() { Purpose::Edit } else { Purpose::Draw };
+pub(super) fn choose_workflow<'s>(
+    snapshot: &'s CatalogSnapshot,
+    order: &Order,
+) -> Result<&'s Workflow, Error> {
+    let purpose = if order.source.is_some() {
+        Purpose::Edit
+    } else {
+        Purpose::Draw
+    };
     let candidates = snapshot.for_purpose(purpose);
     let default = candidates.clone().next().ok_or_else(|| match snapshot.faults.first() {
         Some(fault) => Error::NoWorkflow(fault.clone()),
@@ -109,18 +143,31 @@ pub(super) fn choose_workflow<'s>(snapshot: &'s CatalogSnapshot, order: &Order) 
         None => Error::NoWorkflow("each has an {{image}}, and so needs a picture to edit".into()),
     })?;
     let asked = given_text(&order.arguments, "workflow");
-    let named = asked.as_ref().and_then(|name| snapshot.named(name)).filter(|workflow| workflow.purpose() == purpose);
+    let named = asked
+        .as_ref()
+        .and_then(|name| snapshot.named(name))
+        .filter(|workflow| workflow.purpose() == purpose);
     if let Some(name) = &asked
         && named.is_none()
         && order.writer == Writer::Person
     {
-        return Err(unknown("workflow", name, candidates.map(|workflow| &workflow.name)));
+        return Err(unknown(
+            "workflow",
+            name,
+            candidates.map(|workflow| &workflow.name),
+        ));
     }
     // A checkpoint runs only in a workflow of its own family.
     let model = given_text(&order.arguments, "model");
-    let has_model =
-        |workflow: &&Workflow| model.as_ref().and_then(|model| choice(workflow.choices(Param::Model), model)).is_some();
-    Ok(named.or_else(|| candidates.clone().find(has_model)).unwrap_or(default))
+    let has_model = |workflow: &&Workflow| {
+        model
+            .as_ref()
+            .and_then(|model| choice(workflow.choices(Param::Model), model))
+            .is_some()
+    };
+    Ok(named
+        .or_else(|| candidates.clone().find(has_model))
+        .unwrap_or(default))
 }
 
 /// A value for each placeholder but the image. A model's mistakes are mended; a name that a person mistyped is an
@@ -130,14 +177,23 @@ pub(super) fn values(workflow: &Workflow, order: &Order) -> Result<Values, Error
     let defaults = &workflow.defaults;
     let (width, height) = size(workflow, order);
     let number = |param| {
-        let ((least, most), given) =
-            (range(param, workflow), given_number(arguments, param).filter(|number| *number > 0.0));
-        given.map_or(default_number(param, workflow), |number| number.clamp(least, most))
+        let ((least, most), given) = (
+            range(param, workflow),
+            given_number(arguments, param).filter(|number| *number > 0.0),
+        );
+        given.map_or(default_number(param, workflow), |number| {
+            number.clamp(least, most)
+        })
     };
-    let one_of = |param: Param, default: &str| match (given_text(arguments, param.name()), workflow.choices(param)) {
+    let one_of = |param: Param, default: &str| match (
+        given_text(arguments, param.name()),
+        workflow.choices(param),
+    ) {
         (Some(name), []) if order.writer == Writer::Person => Ok(name),
         (Some(name), choices) => match choice(choices, &name) {
-            None if order.writer == Writer::Person => Err(unknown(param.name(), &name, choices.iter())),
+            None if order.writer == Writer::Person => {
+                Err(unknown(param.name(), &name, choices.iter()))
+            }
             found => Ok(found.map_or(default, String::as_str).to_owned()),
         },
         (None, _) => Ok(default.to_owned()),
@@ -145,10 +201,14 @@ pub(super) fn values(workflow: &Workflow, order: &Order) -> Result<Values, Error
     let mut values = Values::new();
     for param in Param::ALL.into_iter().filter(|param| workflow.uses(*param)) {
         let value = match param {
-            Param::Prompt => given_text(arguments, "prompt").ok_or(Error::NoPrompt)?.into(),
+            Param::Prompt => given_text(arguments, "prompt")
+                .ok_or(Error::NoPrompt)?
+                .into(),
             Param::Negative => {
                 let is_filler = |text: &String| {
-                    ["none", "null", "n/a", "empty"].iter().any(|filler| text.eq_ignore_ascii_case(filler))
+                    ["none", "null", "n/a", "empty"]
+                        .iter()
+                        .any(|filler| text.eq_ignore_ascii_case(filler))
                 };
                 given_text(arguments, "negative")
                     .filter(|text| !is_filler(text))
@@ -187,10 +247,18 @@ fn size(workflow: &Workflow, order: &Order) -> (u32, u32) {
         None => (workflow.defaults.width, workflow.defaults.height),
     };
     let side = |param, default: u32| {
-        given_number(&order.arguments, param).filter(|side| *side > 0.0).unwrap_or(default.into())
+        given_number(&order.arguments, param)
+            .filter(|side| *side > 0.0)
+            .unwrap_or(default.into())
     };
-    let (width, height) = (side(Param::Width, default_width), side(Param::Height, default_height));
-    let (wide, high) = (range(Param::Width, workflow), range(Param::Height, workflow));
+    let (width, height) = (
+        side(Param::Width, default_width),
+        side(Param::Height, default_height),
+    );
+    let (wide, high) = (
+        range(Param::Width, workflow),
+        range(Param::Height, workflow),
+    );
     // One that is too large shrinks as a whole, and keeps its shape.
     let scale = (wide.1 / width).min(high.1 / height).min(1.0);
     (

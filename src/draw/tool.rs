@@ -21,8 +21,9 @@ pub struct Tool {
 
 /// `draw_picture` is there even with no workflow, so that asking for a picture brings the reason why there is none.
 pub(super) fn tools(workflows: &[Workflow], instructions: &str) -> Vec<Tool> {
-    let (editing, drawing): (Vec<&Workflow>, Vec<&Workflow>) =
-        workflows.iter().partition(|workflow| workflow.purpose() == Purpose::Edit);
+    let (editing, drawing): (Vec<&Workflow>, Vec<&Workflow>) = workflows
+        .iter()
+        .partition(|workflow| workflow.purpose() == Purpose::Edit);
     let mut tools = Vec::new();
     if !drawing.is_empty() || editing.is_empty() {
         let redraw = if editing.is_empty() { say::REDRAW } else { "" };
@@ -37,10 +38,17 @@ pub(super) fn tools(workflows: &[Workflow], instructions: &str) -> Vec<Tool> {
         // Every chat carries the schemas, so this one has only what matters in an edit.
         let mut properties = properties(&editing, &[Param::Denoise, Param::Seed]);
         properties.shift_insert(0, "picture".into(), property("string", say::PICTURE, &[]));
-        let prompt = if default.uses(Param::Denoise) { say::EDIT_DESCRIPTION } else { say::EDIT_INSTRUCTION };
+        let prompt = if default.uses(Param::Denoise) {
+            say::EDIT_DESCRIPTION
+        } else {
+            say::EDIT_INSTRUCTION
+        };
         tools.push(tool(
             say::EDIT_NAME,
-            &[say::EDIT, if drawing.is_empty() { instructions } else { "" }],
+            &[
+                say::EDIT,
+                if drawing.is_empty() { instructions } else { "" },
+            ],
             prompt,
             properties,
         ));
@@ -48,12 +56,27 @@ pub(super) fn tools(workflows: &[Workflow], instructions: &str) -> Vec<Tool> {
     tools
 }
 
-fn tool(name: &'static str, description: &[&str], prompt: &str, mut properties: Map<String, Value>) -> Tool {
+fn tool(
+    name: &'static str,
+    description: &[&str],
+    prompt: &str,
+    mut properties: Map<String, Value>,
+) -> Tool {
     properties.shift_insert(0, "prompt".into(), property("string", prompt, &[]));
-    let description: Vec<&str> = description.iter().map(|part| part.trim()).filter(|part| !part.is_empty()).collect();
+    let description: Vec<&str> = description
+        .iter()
+        .map(|part| part.trim())
+        .filter(|part| !part.is_empty())
+        .collect();
     let parameters = json!({"type": "object", "properties": properties, "required": ["prompt"]});
-    let function = json!({"name": name, "description": description.join(" "), "parameters": parameters});
-    Tool { name, schema: json!({"type": "function", "function": function}).to_string().into() }
+    let function =
+        json!({"name": name, "description": description.join(" "), "parameters": parameters});
+    Tool {
+        name,
+        schema: json!({"type": "function", "function": function})
+            .to_string()
+            .into(),
+    }
 }
 
 fn property(kind: &str, description: &str, choices: &[&str]) -> Value {
@@ -79,20 +102,42 @@ fn fitting<'n>(names: impl Iterator<Item = &'n str>, mut room: usize) -> Vec<&'n
 fn properties(workflows: &[&Workflow], offered: &[Param]) -> Map<String, Value> {
     let mut properties = Map::new();
     for &param in offered {
-        let users: Vec<&Workflow> = workflows.iter().copied().filter(|workflow| workflow.uses(param)).collect();
-        let Some(mut property) = describe(param, &users) else { continue };
-        if let Some(first) = users.first().filter(|first| first.name != workflows[0].name) {
-            property["description"] =
-                format!("For workflow {}: {}", first.name, property["description"].as_str().unwrap_or_default()).into();
+        let users: Vec<&Workflow> = workflows
+            .iter()
+            .copied()
+            .filter(|workflow| workflow.uses(param))
+            .collect();
+        let Some(mut property) = describe(param, &users) else {
+            continue;
+        };
+        if let Some(first) = users
+            .first()
+            .filter(|first| first.name != workflows[0].name)
+        {
+            property["description"] = format!(
+                "For workflow {}: {}",
+                first.name,
+                property["description"].as_str().unwrap_or_default()
+            )
+            .into();
         }
         properties.insert(param.name().into(), property);
     }
     if let [default, _, ..] = workflows {
-        let names = fitting(workflows.iter().map(|workflow| workflow.name.as_str()), ROOM_FOR_NAMES);
-        let described =
-            workflows.iter().filter(|workflow| !workflow.description.is_empty() && names.contains(&&*workflow.name));
+        let names = fitting(
+            workflows.iter().map(|workflow| workflow.name.as_str()),
+            ROOM_FOR_NAMES,
+        );
+        let described = workflows.iter().filter(|workflow| {
+            !workflow.description.is_empty() && names.contains(&&*workflow.name)
+        });
         let each = ROOM_FOR_DESCRIPTIONS / described.clone().count().max(1);
-        let lines = described.map(|workflow| shorten(&format!("{}: {}", workflow.name, workflow.description), each));
+        let lines = described.map(|workflow| {
+            shorten(
+                &format!("{}: {}", workflow.name, workflow.description),
+                each,
+            )
+        });
         let description = say::workflow(&default.name, &lines.collect::<Vec<_>>().join("; "));
         properties.insert("workflow".into(), property("string", &description, &names));
     }
@@ -103,12 +148,21 @@ fn properties(workflows: &[&Workflow], offered: &[Param]) -> Map<String, Value> 
 fn describe(param: Param, users: &[&Workflow]) -> Option<Value> {
     let first = *users.first()?;
     let (defaults, range) = (&first.defaults, range(param, first));
-    let all = || users.iter().flat_map(|workflow| workflow.choices(param)).map(String::as_str);
+    let all = || {
+        users
+            .iter()
+            .flat_map(|workflow| workflow.choices(param))
+            .map(String::as_str)
+    };
     let (short, long) = settings::size_for(first, 2.0, 3.0);
     Some(match param {
         Param::Prompt | Param::Image => return None,
         Param::Negative => property("string", &say::negative(&defaults.negative), &[]),
-        Param::Width => property("integer", &say::width(defaults.width, short, long, range), &[]),
+        Param::Width => property(
+            "integer",
+            &say::width(defaults.width, short, long, range),
+            &[],
+        ),
         Param::Height => property("integer", &say::height(defaults.height, range), &[]),
         Param::Steps => property("integer", &say::steps(defaults.steps, range), &[]),
         Param::Cfg => property("number", &say::cfg(defaults.cfg, range), &[]),
@@ -126,9 +180,15 @@ fn describe(param: Param, users: &[&Workflow]) -> Option<Value> {
             // An enum of only some would make the others impossible where the server enforces it.
             match all().all(|name| names.contains(&name)) {
                 true => property("string", &say::model(default), &names),
-                false => {
-                    property("string", &format!("{} Some others: {}.", say::model(default), names[1..].join(", ")), &[])
-                }
+                false => property(
+                    "string",
+                    &format!(
+                        "{} Some others: {}.",
+                        say::model(default),
+                        names[1..].join(", ")
+                    ),
+                    &[],
+                ),
             }
         }
     })

@@ -56,9 +56,16 @@ impl Handover {
     }
 
     /// Makes the GPU ready for `tenant`. Chat must go on whatever ComfyUI does, so a fault there is only logged.
-    pub(super) async fn run(self: Arc<Self>, tenant: Tenant, credentials: Vec<HeaderMap>) -> Result<(), String> {
+    pub(super) async fn run(
+        self: Arc<Self>,
+        tenant: Tenant,
+        credentials: Vec<HeaderMap>,
+    ) -> Result<(), String> {
         if tenant == Tenant::Comfy {
-            let unloaded = self.unload(credentials).await.map_err(|why| why.to_string());
+            let unloaded = self
+                .unload(credentials)
+                .await
+                .map_err(|why| why.to_string());
             return unloaded.inspect_err(|why| tracing::error!("unloading failed: {why}"));
         }
         let freed = tokio::select! {
@@ -84,7 +91,11 @@ impl Handover {
         // One client's bad key must not fail the others' drawings.
         let unloaded = loop {
             let key = credentials.pop().unwrap_or_default();
-            match self.upstream.unload(&self.config, spared.as_deref(), &key).await {
+            match self
+                .upstream
+                .unload(&self.config, spared.as_deref(), &key)
+                .await
+            {
                 Err(unload::Error::Key(_)) if !credentials.is_empty() => {}
                 outcome => break outcome?,
             }

@@ -49,7 +49,11 @@ pub enum Error {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        let side = if matches!(error, Error::ComfyBusy(_)) { Side::Comfy } else { Side::Upstream };
+        let side = if matches!(error, Error::ComfyBusy(_)) {
+            Side::Comfy
+        } else {
+            Side::Upstream
+        };
         Self::new(StatusCode::SERVICE_UNAVAILABLE, side, error)
     }
 }
@@ -70,7 +74,11 @@ impl Gpu {
         metrics: Arc<Metrics>,
         tasks: &TaskTracker,
     ) -> Self {
-        let mut gpu = Self { config: config.clone(), scheduler: None, started: Arc::default() };
+        let mut gpu = Self {
+            config: config.clone(),
+            scheduler: None,
+            started: Arc::default(),
+        };
         if !config.share {
             return gpu;
         }
@@ -83,8 +91,9 @@ impl Gpu {
             left_unfreed: Notify::new(),
         });
         let for_driver = handover.clone();
-        let (scheduler, driver) =
-            Scheduler::new(config.wait, move |tenant, credentials| for_driver.clone().run(tenant, credentials));
+        let (scheduler, driver) = Scheduler::new(config.wait, move |tenant, credentials| {
+            for_driver.clone().run(tenant, credentials)
+        });
         let scheduler = gpu.scheduler.insert(Arc::new(scheduler)).clone();
         let started = gpu.started.clone();
         tasks.spawn(async move {
@@ -119,7 +128,9 @@ impl Gpu {
 
     /// Whether a request for `model` would have to wait now.
     pub fn would_hold(&self, model: &str) -> bool {
-        let Some(scheduler) = self.scheduler_for(model) else { return false };
+        let Some(scheduler) = self.scheduler_for(model) else {
+            return false;
+        };
         let now = *scheduler.status.borrow();
         now.holder == Tenant::Comfy || now.changing_hands || now.drawings_waiting > 0
     }
@@ -133,19 +144,31 @@ impl Gpu {
     }
 
     fn scheduler_for(&self, model: &str) -> Option<&Scheduler<HeaderMap>> {
-        if unload::is_ignored(&self.config, model) { None } else { self.scheduler.as_deref() }
+        if unload::is_ignored(&self.config, model) {
+            None
+        } else {
+            self.scheduler.as_deref()
+        }
     }
 
     /// Waits until `model` may be loaded. None when it needs no lease.
     pub async fn for_upstream(&self, model: &str) -> Result<Option<GpuLease>, Error> {
-        let Some(scheduler) = self.scheduler_for(model) else { return Ok(None) };
-        Box::pin(lease(scheduler, Tenant::Upstream, HeaderMap::new())).await.map(Some)
+        let Some(scheduler) = self.scheduler_for(model) else {
+            return Ok(None);
+        };
+        Box::pin(lease(scheduler, Tenant::Upstream, HeaderMap::new()))
+            .await
+            .map(Some)
     }
 
     /// Waits until the language model is unloaded. None when the GPU is not shared.
     pub async fn for_drawing(&self, credentials: &HeaderMap) -> Result<Option<GpuLease>, Error> {
-        let Some(scheduler) = &self.scheduler else { return Ok(None) };
-        lease(scheduler, Tenant::Comfy, credentials.clone()).await.map(Some)
+        let Some(scheduler) = &self.scheduler else {
+            return Ok(None);
+        };
+        lease(scheduler, Tenant::Comfy, credentials.clone())
+            .await
+            .map(Some)
     }
 
     /// Has the turns end, once ComfyUI's work has and its memory is free.
@@ -161,19 +184,27 @@ pub fn progress_of(lease: Option<GpuLease>) -> impl Fn() + Send + Unpin {
     move || lease.iter().for_each(GpuLease::note_progress)
 }
 
-async fn lease(scheduler: &Scheduler<HeaderMap>, tenant: Tenant, credentials: HeaderMap) -> Result<GpuLease, Error> {
-    scheduler.lease(tenant, credentials).await.map_err(|denial| match denial {
-        Denial::Waited(wait) if tenant == Tenant::Comfy => Error::UpstreamBusy(wait),
-        Denial::Waited(wait) => Error::ComfyBusy(wait),
-        Denial::Handover(why) => Error::Unload(why),
-        Denial::Stopping => Error::Stopping,
-    })
+async fn lease(
+    scheduler: &Scheduler<HeaderMap>,
+    tenant: Tenant,
+    credentials: HeaderMap,
+) -> Result<GpuLease, Error> {
+    scheduler
+        .lease(tenant, credentials)
+        .await
+        .map_err(|denial| match denial {
+            Denial::Waited(wait) if tenant == Tenant::Comfy => Error::UpstreamBusy(wait),
+            Denial::Waited(wait) => Error::ComfyBusy(wait),
+            Denial::Handover(why) => Error::Unload(why),
+            Denial::Stopping => Error::Stopping,
+        })
 }
 
 /// Takes the GPU from a ComfyUI that has stopped answering, once a chat waits. Its drawings are left to go on, since
 /// it may yet come back with their pictures.
 async fn revoke_when_silent(scheduler: &Scheduler<HeaderMap>, comfy: &Comfy) {
-    let is_blocking = |now: &Status| now.holder == Tenant::Comfy && now.working > 0 && now.requests_waiting > 0;
+    let is_blocking =
+        |now: &Status| now.holder == Tenant::Comfy && now.working > 0 && now.requests_waiting > 0;
     let mut status = scheduler.status.clone();
     while let Ok(turn) = status.wait_for(is_blocking).await.map(|now| now.turn) {
         tokio::select! {

@@ -102,11 +102,18 @@ impl<W> Policy<W> {
     }
 
     pub(super) fn waiting(&self, tenant: Tenant) -> impl Iterator<Item = &W> {
-        self.waiters.iter().filter(move |waiter| waiter.tenant == tenant).map(|waiter| &waiter.payload)
+        self.waiters
+            .iter()
+            .filter(move |waiter| waiter.tenant == tenant)
+            .map(|waiter| &waiter.payload)
     }
 
     pub(super) fn enqueue(&mut self, tenant: Tenant, payload: W, now: Instant) {
-        self.waiters.push_back(Waiter { tenant, since: now, payload });
+        self.waiters.push_back(Waiter {
+            tenant,
+            since: now,
+            payload,
+        });
     }
 
     pub(super) fn remove_waiters(&mut self, has_left: impl Fn(&W) -> bool) {
@@ -138,7 +145,10 @@ impl<W> Policy<W> {
         if self.stopping && holder == Tenant::Upstream {
             return Step::Stop;
         }
-        let rival = self.waiters.iter().position(|waiter| waiter.tenant != holder);
+        let rival = self
+            .waiters
+            .iter()
+            .position(|waiter| waiter.tenant != holder);
         let idle_until = self.idle_until();
         let is_idle = self.waiters.is_empty() && idle_until.is_some_and(|end| end <= now);
         if self.status.working == 0 && (rival.is_some() || self.stopping || is_idle) {
@@ -158,13 +168,21 @@ impl<W> Policy<W> {
 
     fn idle_until(&self) -> Option<Instant> {
         let is_idle = self.status.holder == Tenant::Comfy && self.status.working == 0;
-        if is_idle { Some(self.last_release + IDLE) } else { None }
+        if is_idle {
+            Some(self.last_release + IDLE)
+        } else {
+            None
+        }
     }
 
     /// The holder is at work, and the other tenant's first waiter is at `rival`.
     fn contest(&mut self, rival: usize, last_progress: Instant, now: Instant) -> Step<W> {
         let holder = self.status.holder;
-        let gives_up = self.waiters[rival].since.max(self.last_release).max(last_progress) + self.wait;
+        let gives_up = self.waiters[rival]
+            .since
+            .max(self.last_release)
+            .max(last_progress)
+            + self.wait;
         if gives_up <= now
             && let Some(waiter) = self.waiters.remove(rival)
         {
@@ -173,7 +191,10 @@ impl<W> Policy<W> {
             return Step::Refuse(waiter.payload);
         }
         // A stream that never ends may keep a drawing waiting, but not the chats that are held for the drawing's sake.
-        let held_chat = self.waiters.iter().find(|waiter| waiter.tenant == holder && holder == Tenant::Upstream);
+        let held_chat = self
+            .waiters
+            .iter()
+            .find(|waiter| waiter.tenant == holder && holder == Tenant::Upstream);
         match held_chat.map(|chat| chat.since + self.wait) {
             Some(goes) if goes <= now => Step::Grant(self.admit(holder)),
             Some(goes) => Step::Wait(Some(goes.min(gives_up))),
@@ -182,8 +203,9 @@ impl<W> Policy<W> {
     }
 
     fn take_waiters(&mut self, tenant: Tenant) -> Vec<W> {
-        let (taken, rest): (VecDeque<_>, _) =
-            std::mem::take(&mut self.waiters).into_iter().partition(|waiter| waiter.tenant == tenant);
+        let (taken, rest): (VecDeque<_>, _) = std::mem::take(&mut self.waiters)
+            .into_iter()
+            .partition(|waiter| waiter.tenant == tenant);
         self.waiters = rest;
         taken.into_iter().map(|waiter| waiter.payload).collect()
     }
@@ -197,8 +219,13 @@ impl<W> Policy<W> {
     /// Begins the other tenant's turn. Returns all who waited for it, counted as working.
     pub(super) fn end_handover(&mut self, took: Duration, now: Instant) -> Vec<W> {
         let holder = self.status.holder.other();
-        self.status =
-            Status { holder, changing_hands: false, turn: self.status.turn + 1, handover: took, ..self.status };
+        self.status = Status {
+            holder,
+            changing_hands: false,
+            turn: self.status.turn + 1,
+            handover: took,
+            ..self.status
+        };
         self.last_release = now;
         self.lets_holder_in = false;
         self.admit(holder)

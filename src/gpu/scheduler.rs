@@ -32,7 +32,11 @@ pub struct GpuLease {
 impl GpuLease {
     /// Notes that the work has moved, so that those who wait for it do not give up.
     pub fn note_progress(&self) {
-        *self.shared.last_progress.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+        *self
+            .shared
+            .last_progress
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner) = Instant::now();
     }
 }
 
@@ -93,17 +97,38 @@ impl<T: Clone> Scheduler<T> {
     ) -> (Self, impl Future<Output = ()>) {
         let (request_sender, requests) = mpsc::unbounded_channel();
         let (event_sender, events) = mpsc::unbounded_channel();
-        let shared = Arc::new(Shared { events: event_sender, last_progress: Mutex::new(Instant::now()) });
+        let shared = Arc::new(Shared {
+            events: event_sender,
+            last_progress: Mutex::new(Instant::now()),
+        });
         let policy = Policy::new(wait, Instant::now());
         let (published, status) = watch::channel(policy.status());
-        let driver = Driver { wait, policy, requests, events, shared: shared.clone(), published };
-        (Self { requests: request_sender, shared, status }, driver.run(hand_over))
+        let driver = Driver {
+            wait,
+            policy,
+            requests,
+            events,
+            shared: shared.clone(),
+            published,
+        };
+        (
+            Self {
+                requests: request_sender,
+                shared,
+                status,
+            },
+            driver.run(hand_over),
+        )
     }
 
     pub(super) async fn lease(&self, tenant: Tenant, token: T) -> Result<GpuLease, Denial> {
         let _leaving = Leaving(&self.shared);
         let (reply, granted) = oneshot::channel();
-        let _ = self.requests.send(Request { tenant, token, reply });
+        let _ = self.requests.send(Request {
+            tenant,
+            token,
+            reply,
+        });
         granted.await.unwrap_or(Err(Denial::Stopping))
     }
 
@@ -128,13 +153,25 @@ struct Driver<T> {
 }
 
 impl<T: Clone> Driver<T> {
-    async fn run<F: Future<Output = Result<(), String>>>(mut self, hand_over: impl Fn(Tenant, Vec<T>) -> F) {
-        self.change_hands(hand_over(Tenant::Upstream, Vec::new())).await;
+    async fn run<F: Future<Output = Result<(), String>>>(
+        mut self,
+        hand_over: impl Fn(Tenant, Vec<T>) -> F,
+    ) {
+        self.change_hands(hand_over(Tenant::Upstream, Vec::new()))
+            .await;
         loop {
-            let last_progress = *self.shared.last_progress.lock().unwrap_or_else(PoisonError::into_inner);
+            let last_progress = *self
+                .shared
+                .last_progress
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner);
             match self.policy.next(last_progress, Instant::now()) {
                 Step::HandOver(tenant) => {
-                    let tokens = self.policy.waiting(tenant).map(|request| request.token.clone()).collect();
+                    let tokens = self
+                        .policy
+                        .waiting(tenant)
+                        .map(|request| request.token.clone())
+                        .collect();
                     self.change_hands(hand_over(tenant, tokens)).await;
                 }
                 Step::Grant(requests) => self.grant(requests, Duration::ZERO),
@@ -172,13 +209,18 @@ impl<T: Clone> Driver<T> {
         let turn = self.policy.status().turn;
         for request in requests {
             // If the waiter has just left, the lease is dropped, and counted off like any other.
-            let _ = request.reply.send(Ok(GpuLease { shared: self.shared.clone(), turn, handover }));
+            let _ = request.reply.send(Ok(GpuLease {
+                shared: self.shared.clone(),
+                turn,
+                handover,
+            }));
         }
     }
 
     fn publish(&self) {
         let now = self.policy.status();
-        self.published.send_if_modified(|status| std::mem::replace(status, now) != now);
+        self.published
+            .send_if_modified(|status| std::mem::replace(status, now) != now);
     }
 
     async fn listen(&mut self, until: Option<Instant>) {
@@ -194,6 +236,7 @@ impl<T: Clone> Driver<T> {
             },
             () = sleep_until(until.unwrap_or_else(Instant::now)), if until.is_some() => {}
         }
-        self.policy.remove_waiters(|request| request.reply.is_closed());
+        self.policy
+            .remove_waiters(|request| request.reply.is_closed());
     }
 }

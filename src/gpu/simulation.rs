@@ -37,11 +37,21 @@ impl Drop for Running<'_> {
 impl World {
     fn new(seed: u64, failure_rate: f64) -> Self {
         let (loaded, running, unloads) = Default::default();
-        Self { random: RefCell::new(StdRng::seed_from_u64(seed)), loaded, running, unloads, failure_rate }
+        Self {
+            random: RefCell::new(StdRng::seed_from_u64(seed)),
+            loaded,
+            running,
+            unloads,
+            failure_rate,
+        }
     }
 
     fn time(&self, most_seconds: u64) -> Duration {
-        Duration::from_millis(self.random.borrow_mut().random_range(0..=most_seconds * 1000))
+        Duration::from_millis(
+            self.random
+                .borrow_mut()
+                .random_range(0..=most_seconds * 1000),
+        )
     }
 
     fn fails(&self) -> bool {
@@ -50,13 +60,18 @@ impl World {
 
     async fn hand_over(&self, to: Tenant) -> Result<(), String> {
         let from = to.other() as usize;
-        assert_eq!(self.running[from].get(), 0, "a handover began under running work");
+        assert_eq!(
+            self.running[from].get(),
+            0,
+            "a handover began under running work"
+        );
         sleep(self.time(8)).await;
         assert_eq!(self.running[from].get(), 0, "work began during a handover");
         if to == Tenant::Comfy && self.fails() {
             return Err("stuck".into());
         }
-        self.unloads.update(|count| count + usize::from(to == Tenant::Comfy));
+        self.unloads
+            .update(|count| count + usize::from(to == Tenant::Comfy));
         self.loaded[from].set(false);
         Ok(())
     }
@@ -64,19 +79,30 @@ impl World {
     /// A round, a review or a job. A stalled reader or a job that ignores its interrupt makes it long; a crash, short.
     async fn work(&self, scheduler: &Scheduler<()>, tenant: Tenant) -> Result<(), Denial> {
         let _lease = scheduler.lease(tenant, ()).await?;
-        assert!(!self.loaded[tenant.other() as usize].get(), "both sides have the GPU");
+        assert!(
+            !self.loaded[tenant.other() as usize].get(),
+            "both sides have the GPU"
+        );
         self.loaded[tenant as usize].set(true);
         self.running[tenant as usize].update(|count| count + 1);
         let _running = Running(&self.running[tenant as usize]);
         sleep(self.time(if self.fails() { 400 } else { 20 })).await;
-        if self.fails() { Err(Denial::Stopping) } else { Ok(()) }
+        if self.fails() {
+            Err(Denial::Stopping)
+        } else {
+            Ok(())
+        }
     }
 
     async fn user(&self, scheduler: &Scheduler<()>) {
         use Tenant::{Comfy, Upstream};
         // A chat or a title, a /draw, a call to the tool, and one with a review and a retry.
-        let courses: [&[Tenant]; 4] =
-            [&[Upstream], &[Comfy], &[Upstream, Comfy, Upstream], &[Upstream, Comfy, Upstream, Comfy, Upstream]];
+        let courses: [&[Tenant]; 4] = [
+            &[Upstream],
+            &[Comfy],
+            &[Upstream, Comfy, Upstream],
+            &[Upstream, Comfy, Upstream, Comfy, Upstream],
+        ];
         let course = courses[self.random.borrow_mut().random_range(0..courses.len())];
         sleep(self.time(200)).await;
         let requests = async {
@@ -93,7 +119,9 @@ impl World {
         if self.fails() {
             let _disconnected = timeout(self.time(60), requests).await;
         } else {
-            timeout(Duration::from_secs(7200), requests).await.expect("a request never ended");
+            timeout(Duration::from_secs(7200), requests)
+                .await
+                .expect("a request never ended");
         }
     }
 
@@ -103,10 +131,15 @@ impl World {
             users(&scheduler).await;
             scheduler.stop();
         };
-        timeout(Duration::from_secs(100_000), async { tokio::join!(biased; driver, users) })
-            .await
-            .expect("the driver never ended");
-        assert!(!self.loaded[Tenant::Comfy as usize].get(), "ComfyUI kept the GPU");
+        timeout(Duration::from_secs(100_000), async {
+            tokio::join!(biased; driver, users)
+        })
+        .await
+        .expect("the driver never ended");
+        assert!(
+            !self.loaded[Tenant::Comfy as usize].get(),
+            "ComfyUI kept the GPU"
+        );
     }
 }
 
@@ -115,7 +148,11 @@ async fn the_sides_never_meet_no_work_is_cut_and_every_request_ends() {
     for seed in 0..3000 {
         println!("seed {seed}");
         let world = World::new(seed, [0.0, 0.05, 0.3][seed as usize % 3]);
-        world.run(async |scheduler| drop(join_all((0..1 + seed % 24).map(|_| world.user(scheduler))).await)).await;
+        world
+            .run(async |scheduler| {
+                drop(join_all((0..1 + seed % 24).map(|_| world.user(scheduler))).await)
+            })
+            .await;
     }
 }
 
@@ -129,8 +166,15 @@ async fn eight_drawings_asked_for_together_cost_two_unloads_at_most() {
                 world.work(scheduler, tenant).await.unwrap();
             }
         };
-        let courses: [&[Tenant]; 2] = [&[Tenant::Upstream, Tenant::Comfy, Tenant::Upstream], &[Tenant::Upstream; 4]];
-        world.run(async |scheduler| drop(join_all((0..16).map(|n| user(scheduler, courses[n % 2]))).await)).await;
+        let courses: [&[Tenant]; 2] = [
+            &[Tenant::Upstream, Tenant::Comfy, Tenant::Upstream],
+            &[Tenant::Upstream; 4],
+        ];
+        world
+            .run(async |scheduler| {
+                drop(join_all((0..16).map(|n| user(scheduler, courses[n % 2]))).await)
+            })
+            .await;
         assert!(world.unloads.get() <= 2, "seed {seed}");
     }
 }
@@ -145,19 +189,34 @@ async fn an_idle_gpu_goes_back_after_30_seconds_and_stays() {
             status.wait_for(|now| now.changing_hands).await.unwrap();
             assert_eq!(idle.elapsed().as_secs(), 30);
             sleep(Duration::from_secs(1000)).await;
-            assert_eq!((status.borrow().holder, status.borrow().turn), (Tenant::Upstream, 3));
+            assert_eq!(
+                (status.borrow().holder, status.borrow().turn),
+                (Tenant::Upstream, 3)
+            );
         })
         .await;
 }
 
 /// Has `waiter` ask for the GPU while the other tenant does ten pieces of work at once, of which `piece` is one.
-async fn wait_behind(waiter: Tenant, piece: impl AsyncFn(u32, super::GpuLease)) -> (Result<(), Denial>, u64) {
+async fn wait_behind(
+    waiter: Tenant,
+    piece: impl AsyncFn(u32, super::GpuLease),
+) -> (Result<(), Denial>, u64) {
     let (scheduler, driver) = Scheduler::new(WAIT, |_, _: Vec<()>| async { Ok(()) });
     let users = async {
         let leases = join_all((0..10).map(|_| scheduler.lease(waiter.other(), ()))).await;
-        let work = join_all((1..).zip(leases).map(|(number, lease)| piece(number, lease.unwrap())));
+        let work = join_all(
+            (1..)
+                .zip(leases)
+                .map(|(number, lease)| piece(number, lease.unwrap())),
+        );
         let start = Instant::now();
-        let wait = async { (scheduler.lease(waiter, ()).await.map(drop), start.elapsed().as_secs()) };
+        let wait = async {
+            (
+                scheduler.lease(waiter, ()).await.map(drop),
+                start.elapsed().as_secs(),
+            )
+        };
         let (_, outcome) = tokio::join!(work, wait);
         scheduler.stop();
         outcome
@@ -176,9 +235,15 @@ async fn only_a_wait_with_no_progress_runs_out() {
                 lease.note_progress();
             }
         };
-        assert_eq!(wait_behind(waiter, async |_, lease| moving(6, lease).await).await, (Ok(()), 360));
+        assert_eq!(
+            wait_behind(waiter, async |_, lease| moving(6, lease).await).await,
+            (Ok(()), 360)
+        );
         let stuck = async |_, _lease| sleep(WAIT * 3).await;
-        assert_eq!(wait_behind(waiter, stuck).await, (Err(Denial::Waited(WAIT)), 120));
+        assert_eq!(
+            wait_behind(waiter, stuck).await,
+            (Err(Denial::Waited(WAIT)), 120)
+        );
     }
 }
 

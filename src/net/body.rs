@@ -34,7 +34,11 @@ pub enum ReadError<E: Error + 'static> {
 }
 
 /// A whole body, if it has at most `limit` bytes.
-pub async fn read<B>(mut body: B, limit: usize, when_full: WhenFull) -> Result<Bytes, ReadError<B::Error>>
+pub async fn read<B>(
+    mut body: B,
+    limit: usize,
+    when_full: WhenFull,
+) -> Result<Bytes, ReadError<B::Error>>
 where
     B: Body<Data = Bytes, Error: Error + 'static> + Unpin,
 {
@@ -59,7 +63,10 @@ where
         }
         if size > whole.capacity() {
             let capacity = capacity_for(size, expected);
-            charge.raise(capacity, when_full).await.map_err(|_| ReadError::NoRoom)?;
+            charge
+                .raise(capacity, when_full)
+                .await
+                .map_err(|_| ReadError::NoRoom)?;
             whole.reserve_exact(capacity - whole.len());
         }
         whole.extend_from_slice(&chunk);
@@ -87,7 +94,12 @@ pub(super) struct InMemory {
 impl InMemory {
     pub(super) fn new(first: Bytes, later: Vec<Bytes>) -> Self {
         let left = first.len() + later.iter().map(Bytes::len).sum::<usize>();
-        Self { current: first, later: later.into_iter(), left, pieces_since_pause: 0 }
+        Self {
+            current: first,
+            later: later.into_iter(),
+            left,
+            pieces_since_pause: 0,
+        }
     }
 }
 
@@ -95,9 +107,14 @@ impl Body for InMemory {
     type Data = Bytes;
     type Error = io::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         while self.current.is_empty() {
-            let Some(next) = self.later.next() else { return Poll::Ready(None) };
+            let Some(next) = self.later.next() else {
+                return Poll::Ready(None);
+            };
             self.current = next;
         }
         if self.pieces_since_pause == PIECES_BETWEEN_PAUSES {
@@ -127,6 +144,9 @@ mod tests {
     #[test]
     fn a_buffer_grows_with_what_has_come_and_ends_at_the_announced_length() {
         let sizes = [1, 1000, 12_500_000, 12_500_001, 100_000_000];
-        assert_eq!(sizes.map(|size| capacity_for(size, 100_000_000)), [5, 3051, 12_500_000, 100_000_000, 100_000_000]);
+        assert_eq!(
+            sizes.map(|size| capacity_for(size, 100_000_000)),
+            [5, 3051, 12_500_000, 100_000_000, 100_000_000]
+        );
     }
 }

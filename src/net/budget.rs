@@ -52,11 +52,17 @@ impl Charge {
                 released.await;
             }
         };
-        Box::pin(tokio::time::timeout(WAIT, room)).await.map_err(|_| Full)
+        Box::pin(tokio::time::timeout(WAIT, room))
+            .await
+            .map_err(|_| Full)
     }
 
     fn try_raise(&mut self, size: usize) -> bool {
-        let limit = if size <= SMALL { LIMIT } else { LIMIT - KEPT_FOR_SMALL };
+        let limit = if size <= SMALL {
+            LIMIT
+        } else {
+            LIMIT - KEPT_FOR_SMALL
+        };
         let has_room = used() - self.0 + size <= limit;
         if has_room {
             self.set(size);
@@ -77,7 +83,10 @@ impl Charge {
     /// Ties the charge to `body`. It ends when the last slice of the result is dropped.
     pub fn attach(mut self, body: Vec<u8>) -> Bytes {
         self.set(body.len());
-        Bytes::from_owner(Charged { body, _charge: self })
+        Bytes::from_owner(Charged {
+            body,
+            _charge: self,
+        })
     }
 }
 

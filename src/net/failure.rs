@@ -35,7 +35,11 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(status: StatusCode, side: Side, message: impl ToString) -> Self {
-        Self { status, side, message: message.to_string() }
+        Self {
+            status,
+            side,
+            message: message.to_string(),
+        }
     }
 
     pub fn client(status: StatusCode, message: impl ToString) -> Self {
@@ -47,6 +51,10 @@ impl Failure {
     }
 
     pub fn into_response(self) -> Response {
-        typed(self.status, "application/json", error_body(self.side, &self.message).to_string())
+        typed(
+            self.status,
+            "application/json",
+            error_body(self.side, &self.message).to_string(),
+        )
     }
 }

@@ -17,16 +17,23 @@ pub fn host_name(authority: &str) -> &str {
 }
 
 fn ends_in(name: &str, suffix: &str) -> bool {
-    name.rsplit('.').next().is_some_and(|last| last.eq_ignore_ascii_case(suffix))
+    name.rsplit('.')
+        .next()
+        .is_some_and(|last| last.eq_ignore_ascii_case(suffix))
 }
 
 pub fn is_loopback(name: &str) -> bool {
-    ends_in(name, "localhost") || name.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+    ends_in(name, "localhost")
+        || name
+            .parse::<IpAddr>()
+            .is_ok_and(|address| address.is_loopback())
 }
 
 /// Whether anybody on the internet could have registered this name.
 pub fn is_public_name(name: &str) -> bool {
-    let is_private = ["local", "lan", "internal", "localhost"].iter().any(|suffix| ends_in(name, suffix));
+    let is_private = ["local", "lan", "internal", "localhost"]
+        .iter()
+        .any(|suffix| ends_in(name, suffix));
     name.contains('.') && !is_private && name.parse::<IpAddr>().is_err()
 }
 
@@ -37,23 +44,34 @@ fn is_public_address(address: IpAddr) -> bool {
             let is_shared = address.octets()[0] == 100 && address.octets()[1] & 0xc0 == 64;
             !(address.is_loopback() || address.is_private() || address.is_link_local() || is_shared)
         }
-        IpAddr::V6(address) => !(address.is_loopback() || address.is_unique_local() || address.is_unicast_link_local()),
+        IpAddr::V6(address) => {
+            !(address.is_loopback() || address.is_unique_local() || address.is_unicast_link_local())
+        }
     }
 }
 
 /// Every value of a header that is a list.
 fn listed(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
-    let lines = headers.get_all(name).into_iter().filter_map(|line| line.to_str().ok());
+    let lines = headers
+        .get_all(name)
+        .into_iter()
+        .filter_map(|line| line.to_str().ok());
     lines.flat_map(|line| line.split(',')).map(str::trim)
 }
 
 /// What each proxy gave for `key` in `Forwarded`, and then in the older header of the same meaning. The outermost
 /// proxy comes first.
-pub fn forwarded<'h>(headers: &'h HeaderMap, key: &'static str, older: &'static str) -> impl Iterator<Item = &'h str> {
-    let pairs =
-        listed(headers, FORWARDED).flat_map(|hop| hop.split(';')).filter_map(|pair| pair.trim().split_once('='));
-    let values =
-        pairs.filter(move |(name, _)| name.eq_ignore_ascii_case(key)).map(|(_, value)| value.trim_matches('"'));
+pub fn forwarded<'h>(
+    headers: &'h HeaderMap,
+    key: &'static str,
+    older: &'static str,
+) -> impl Iterator<Item = &'h str> {
+    let pairs = listed(headers, FORWARDED)
+        .flat_map(|hop| hop.split(';'))
+        .filter_map(|pair| pair.trim().split_once('='));
+    let values = pairs
+        .filter(move |(name, _)| name.eq_ignore_ascii_case(key))
+        .map(|(_, value)| value.trim_matches('"'));
     values.chain(listed(headers, HeaderName::from_static(older)))
 }
 
@@ -64,9 +82,10 @@ pub fn public_arrival(headers: &HeaderMap) -> Option<String> {
     if let Some(name) = hosts.map(host_name).find(|name| is_public_name(name)) {
         return Some(format!("by the public name {name}"));
     }
-    let senders =
-        forwarded(headers, "for", "x-forwarded-for").chain(listed(headers, HeaderName::from_static("x-real-ip")));
-    let address =
-        senders.filter_map(|sender| host_name(sender).parse().ok()).find(|address| is_public_address(*address))?;
+    let senders = forwarded(headers, "for", "x-forwarded-for")
+        .chain(listed(headers, HeaderName::from_static("x-real-ip")));
+    let address = senders
+        .filter_map(|sender| host_name(sender).parse().ok())
+        .find(|address| is_public_address(*address))?;
     Some(format!("from the public address {address}"))
 }

@@ -37,7 +37,11 @@ pub fn client(server: &Endpoint) -> reqwest::ClientBuilder {
     #[cfg(target_os = "linux")]
     let builder = builder.tcp_user_timeout(None);
     // Loading the system's certificates fails where there are none, and plain HTTP needs none.
-    if server.url.scheme() == "http" { builder.tls_certs_only([]) } else { builder }
+    if server.url.scheme() == "http" {
+        builder.tls_certs_only([])
+    } else {
+        builder
+    }
 }
 
 fn causes<'e>(error: &'e (dyn Error + 'static)) -> impl Iterator<Item = &'e (dyn Error + 'static)> {
@@ -46,7 +50,10 @@ fn causes<'e>(error: &'e (dyn Error + 'static)) -> impl Iterator<Item = &'e (dyn
 
 /// The innermost cause, which says what happened and, unlike the outer ones, holds no URL.
 pub fn cause(error: &(dyn Error + 'static)) -> String {
-    causes(error).last().map(ToString::to_string).unwrap_or_default()
+    causes(error)
+        .last()
+        .map(ToString::to_string)
+        .unwrap_or_default()
 }
 
 pub fn is_refused(error: &(dyn Error + 'static)) -> bool {
@@ -57,7 +64,10 @@ pub fn is_refused(error: &(dyn Error + 'static)) -> bool {
 
 /// A header as text; empty when it is missing or is not text.
 pub fn header(headers: &HeaderMap, name: impl hyper::header::AsHeaderName) -> &str {
-    headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+    headers
+        .get(name)
+        .and_then(|value| value.to_str().ok())
+        .unwrap_or_default()
 }
 
 pub fn respond(status: StatusCode, headers: HeaderMap, body: Body) -> Response {
@@ -77,5 +87,9 @@ pub fn joined(runs: Vec<Bytes>) -> Body {
 }
 
 pub fn typed(status: StatusCode, content_type: &'static str, bytes: impl Into<Bytes>) -> Response {
-    respond(status, HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(content_type))]), full(bytes))
+    respond(
+        status,
+        HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(content_type))]),
+        full(bytes),
+    )
 }

@@ -86,7 +86,11 @@ impl Shared {
 
     fn next(&mut self) -> Option<Bytes> {
         let first = self.queue.front_mut()?;
-        if first.len() > PIECE { Some(first.split_to(PIECE)) } else { self.queue.pop_front() }
+        if first.len() > PIECE {
+            Some(first.split_to(PIECE))
+        } else {
+            self.queue.pop_front()
+        }
     }
 }
 
@@ -138,7 +142,14 @@ impl Outlet {
 
     /// Waits until the client has taken what was put. No waker is needed: the body polls again once it has.
     pub async fn drained(&self) {
-        poll_fn(|_| if self.shared().queue.is_empty() { Poll::Ready(()) } else { Poll::Pending }).await;
+        poll_fn(|_| {
+            if self.shared().queue.is_empty() {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
+            }
+        })
+        .await;
     }
 
     /// Ends with a JSON body, which has a length and these headers unless keep-alives have opened the response.
@@ -147,13 +158,20 @@ impl Outlet {
             runs.into_iter().for_each(|run| self.put(run));
             return Exit::Complete;
         }
-        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(
+            header::CONTENT_TYPE,
+            HeaderValue::from_static("application/json"),
+        );
         Exit::Respond(respond(StatusCode::OK, headers, super::joined(runs)))
     }
 
     /// The response of `work`, which writes to this outlet.
     pub async fn respond(self, work: Pin<Box<dyn Future<Output = Exit> + Send>>) -> Response {
-        let mut body = Working { outlet: self, stage: Stage::Working(work), timer: None };
+        let mut body = Working {
+            outlet: self,
+            stage: Stage::Working(work),
+            timer: None,
+        };
         poll_fn(|cx| {
             body.advance(cx);
             if matches!(body.stage, Stage::Working(_)) && !body.outlet.is_open() {
@@ -168,7 +186,10 @@ impl Outlet {
         }
         let headers = {
             let mut shared = body.outlet.shared();
-            shared.headers.take().map_or_else(|| shared.medium.headers(), |headers| *headers)
+            shared
+                .headers
+                .take()
+                .map_or_else(|| shared.medium.headers(), |headers| *headers)
         };
         respond(StatusCode::OK, headers, body.boxed_unsync())
     }
@@ -189,7 +210,9 @@ struct Working {
 
 impl Working {
     fn advance(&mut self, cx: &mut Context) {
-        let Stage::Working(work) = &mut self.stage else { return };
+        let Stage::Working(work) = &mut self.stage else {
+            return;
+        };
         if let Poll::Ready(exit) = work.as_mut().poll(cx) {
             self.stage = match exit {
                 Exit::Respond(response) => Stage::Responded(Box::new(response)),
@@ -200,7 +223,9 @@ impl Working {
         }
         let mut shared = self.outlet.shared();
         let Some(due) = shared.due else { return };
-        let timer = self.timer.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(due)));
+        let timer = self
+            .timer
+            .get_or_insert_with(|| Box::pin(tokio::time::sleep_until(due)));
         timer.as_mut().reset(due);
         if timer.as_mut().poll(cx).is_ready() {
             let filler = shared.medium.filler();
@@ -213,7 +238,10 @@ impl Body for Working {
     type Data = Bytes;
     type Error = io::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Result<Frame<Bytes>, io::Error>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+    ) -> Poll<Option<Result<Frame<Bytes>, io::Error>>> {
         let mut next = self.outlet.shared().next();
         if next.is_none() {
             self.advance(cx);
@@ -223,7 +251,9 @@ impl Body for Working {
             (Some(bytes), _) => Poll::Ready(Some(Ok(Frame::data(bytes)))),
             (None, Stage::Working(_)) => Poll::Pending,
             (None, Stage::Complete) => Poll::Ready(None),
-            (None, Stage::Cut | Stage::Responded(_)) => Poll::Ready(Some(Err(io::ErrorKind::UnexpectedEof.into()))),
+            (None, Stage::Cut | Stage::Responded(_)) => {
+                Poll::Ready(Some(Err(io::ErrorKind::UnexpectedEof.into())))
+            }
         }
     }
 }

@@ -9,21 +9,38 @@ use crate::{config::Config, net::hosts};
 
 /// `host` is the request's `Host`, which `headers` may no longer have.
 pub fn url(config: &Config, host: &str, headers: &HeaderMap, id: Id) -> String {
-    let public = config.public_base().map(|base| base.replace('(', "%28").replace(')', "%29"));
+    let public = config
+        .public_base()
+        .map(|base| base.replace('(', "%28").replace(')', "%29"));
     let base = public.unwrap_or_else(|| guess(config, host, headers));
     format!("{base}{PATH}{id}")
 }
 
 /// Whatever the headers hold, the result is safe in a markdown link.
 fn guess(config: &Config, host: &str, headers: &HeaderMap) -> String {
-    let forwarded = |key, older| hosts::forwarded(headers, key, older).next().unwrap_or_default();
-    let only = |text: &str, marks: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c));
-    let scheme = if forwarded("proto", "x-forwarded-proto").eq_ignore_ascii_case("https") { "https" } else { "http" };
+    let forwarded = |key, older| {
+        hosts::forwarded(headers, key, older)
+            .next()
+            .unwrap_or_default()
+    };
+    let only = |text: &str, marks: &str| {
+        text.chars()
+            .all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
+    };
+    let scheme = if forwarded("proto", "x-forwarded-proto").eq_ignore_ascii_case("https") {
+        "https"
+    } else {
+        "http"
+    };
     let prefix = Some(forwarded("prefix", "x-forwarded-prefix").trim_end_matches('/'))
         .filter(|prefix| prefix.starts_with('/') && only(prefix, "/-_.~%"));
-    let host =
-        [forwarded("host", "x-forwarded-host"), host].into_iter().find(|host| !host.is_empty() && only(host, ".-_:[]"));
-    let host = host.map_or_else(|| format!("localhost:{}", config.listen.port()), outside_containers);
+    let host = [forwarded("host", "x-forwarded-host"), host]
+        .into_iter()
+        .find(|host| !host.is_empty() && only(host, ".-_:[]"));
+    let host = host.map_or_else(
+        || format!("localhost:{}", config.listen.port()),
+        outside_containers,
+    );
     format!("{scheme}://{host}{}", prefix.unwrap_or_default())
 }
 
@@ -32,7 +49,10 @@ fn outside_containers(host: &str) -> String {
     static ADVICE: Once = Once::new();
     let (name, port) = host.split_at(host.find(':').unwrap_or(host.len()));
     let name = name.to_lowercase();
-    if !(name.ends_with(".docker.internal") || name.ends_with(".containers.internal") || name == "drawthru") {
+    if !(name.ends_with(".docker.internal")
+        || name.ends_with(".containers.internal")
+        || name == "drawthru")
+    {
         return host.to_owned();
     }
     ADVICE.call_once(|| {

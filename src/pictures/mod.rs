@@ -26,7 +26,9 @@ pub const MAX_SIDE: u32 = 16_384;
 pub const PATH: &str = "/drawthru/pictures/";
 
 static BASE64: LazyLock<Simd> = LazyLock::new(|| {
-    Simd::standard(GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent))
+    Simd::standard(
+        GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
+    )
 });
 
 #[derive(Debug, thiserror::Error)]
@@ -67,7 +69,9 @@ impl Format {
 
     /// The format with this name or file ending.
     pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|format| Some(format.codec()) == ImageFormat::from_extension(name))
+        Self::ALL
+            .into_iter()
+            .find(|format| Some(format.codec()) == ImageFormat::from_extension(name))
     }
 
     pub fn extension(self) -> &'static str {
@@ -88,20 +92,34 @@ pub struct Id {
 
 impl Id {
     pub fn random(format: Format) -> Self {
-        Self { bits: rand::random(), format }
+        Self {
+            bits: rand::random(),
+            format,
+        }
     }
 
     pub fn parse(name: &str) -> Option<Self> {
         let (hex, extension) = name.split_once('.')?;
-        let format = Format::ALL.into_iter().find(|format| format.extension() == extension)?;
-        let is_hex = hex.len() == 32 && hex.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
-        Some(Self { bits: u128::from_str_radix(hex, 16).ok().filter(|_| is_hex)?, format })
+        let format = Format::ALL
+            .into_iter()
+            .find(|format| format.extension() == extension)?;
+        let is_hex = hex.len() == 32
+            && hex
+                .bytes()
+                .all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
+        Some(Self {
+            bits: u128::from_str_radix(hex, 16).ok().filter(|_| is_hex)?,
+            format,
+        })
     }
 
     /// The picture that a URL leads to, under any host.
     pub fn in_url(url: &str) -> Option<Self> {
         let name = url.rsplit_once(PATH)?.1;
-        Self::parse(name.split(|c: char| !(c.is_ascii_alphanumeric() || c == '.')).next()?)
+        Self::parse(
+            name.split(|c: char| !(c.is_ascii_alphanumeric() || c == '.'))
+                .next()?,
+        )
     }
 
     /// What the model calls the picture: too little of the id to make a link from.
@@ -132,7 +150,10 @@ impl Picture {
             return Err(Error::TooManyBytes);
         }
         let codec = image::guess_format(&bytes).ok();
-        let format = Format::ALL.into_iter().find(|format| Some(format.codec()) == codec).ok_or(Error::Unreadable)?;
+        let format = Format::ALL
+            .into_iter()
+            .find(|format| Some(format.codec()) == codec)
+            .ok_or(Error::Unreadable)?;
         let mut decoder = ImageReader::with_format(Cursor::new(&bytes), format.codec())
             .into_decoder()
             .map_err(|_| Error::Unreadable)?;
@@ -150,28 +171,42 @@ impl Picture {
             _ => (width, height),
         };
         drop(decoder);
-        Ok(Self { bytes, format, size })
+        Ok(Self {
+            bytes,
+            format,
+            size,
+        })
     }
 
     pub fn from_data_url(url: &str) -> Result<Self, Error> {
         let url = url.trim_start();
-        if !url.get(..5).is_some_and(|scheme| scheme.eq_ignore_ascii_case("data:")) {
+        if !url
+            .get(..5)
+            .is_some_and(|scheme| scheme.eq_ignore_ascii_case("data:"))
+        {
             return Err(Error::Remote);
         }
         let (_, data) = url.split_once(',').ok_or(Error::Unreadable)?;
         // MIME encoders wrap base64 in lines.
         let mut unwrapped = Cow::Borrowed(data.as_bytes());
         if memchr::memchr3(b'\n', b'\r', b' ', &unwrapped).is_some() {
-            unwrapped.to_mut().retain(|byte| !byte.is_ascii_whitespace());
+            unwrapped
+                .to_mut()
+                .retain(|byte| !byte.is_ascii_whitespace());
         }
         if unwrapped.len() / 4 * 3 > MAX_BYTES + 2 {
             return Err(Error::TooManyBytes);
         }
-        Self::new(budget::count(BASE64.decode(unwrapped).map_err(|_| Error::NotBase64)?))
+        Self::new(budget::count(
+            BASE64.decode(unwrapped).map_err(|_| Error::NotBase64)?,
+        ))
     }
 
     /// Runs work on the picture's bytes or pixels off the thread that serves.
-    pub async fn process<T: Send + 'static>(self, work: impl FnOnce(Self) -> T + Send + 'static) -> T {
+    pub async fn process<T: Send + 'static>(
+        self,
+        work: impl FnOnce(Self) -> T + Send + 'static,
+    ) -> T {
         let decoded = self.size.0 as usize * self.size.1 as usize * 4;
         tasks::by_size(decoded.max(self.bytes.len()), move || work(self)).await
     }
@@ -192,13 +227,20 @@ impl Picture {
             return preview::encode_anew(&self, Format::Png);
         };
         match &mut parts {
-            DynImage::Png(png) => {
-                png.chunks_mut().retain(|chunk| ![b"tEXt", b"iTXt", b"zTXt", b"comf"].contains(&&chunk.kind()))
-            }
-            DynImage::WebP(webp) => webp.chunks_mut().iter_mut().filter(|chunk| chunk.id() == *b"EXIF").for_each(blank),
+            DynImage::Png(png) => png
+                .chunks_mut()
+                .retain(|chunk| ![b"tEXt", b"iTXt", b"zTXt", b"comf"].contains(&&chunk.kind())),
+            DynImage::WebP(webp) => webp
+                .chunks_mut()
+                .iter_mut()
+                .filter(|chunk| chunk.id() == *b"EXIF")
+                .for_each(blank),
             DynImage::Jpeg(jpeg) => jpeg.set_exif(None),
         }
-        Ok(Self { bytes: budget::count(parts.encoder().bytes()), ..self })
+        Ok(Self {
+            bytes: budget::count(parts.encoder().bytes()),
+            ..self
+        })
     }
 }
 

@@ -38,8 +38,17 @@ fn jpeg(image: &RgbImage, scale: f64, quality: u8) -> Result<Picture, Error> {
     let smaller = (scale < 1.0).then(shrink);
     let (image, mut bytes) = (smaller.as_ref().unwrap_or(image), Vec::new());
     // Not `image`'s encoder, which takes three times as long and makes larger files. A side has at most 16,384 px.
-    Encoder::new(&mut bytes, quality).encode(image, image.width() as u16, image.height() as u16, ColorType::Rgb)?;
-    Ok(Picture { bytes: bytes.into(), format: Format::Jpeg, size: image.dimensions() })
+    Encoder::new(&mut bytes, quality).encode(
+        image,
+        image.width() as u16,
+        image.height() as u16,
+        ColorType::Rgb,
+    )?;
+    Ok(Picture {
+        bytes: bytes.into(),
+        format: Format::Jpeg,
+        size: image.dimensions(),
+    })
 }
 
 /// A JPEG of about 768 px, with no side made shorter than 512. Not WebP, which llama.cpp cannot read.
@@ -67,7 +76,11 @@ pub fn within(picture: &Picture, limit: usize) -> Result<Picture, Error> {
 
 /// The picture in `format`, at its full size.
 pub fn convert(picture: &Picture, format: Format) -> Result<Picture, Error> {
-    if format == picture.format { Ok(picture.clone()) } else { encode_anew(picture, format) }
+    if format == picture.format {
+        Ok(picture.clone())
+    } else {
+        encode_anew(picture, format)
+    }
 }
 
 /// The picture's pixels, and nothing else of its file.
@@ -78,5 +91,9 @@ pub(super) fn encode_anew(picture: &Picture, format: Format) -> Result<Picture, 
     }
     let mut bytes = Cursor::new(Vec::new());
     image.write_to(&mut bytes, format.codec())?;
-    Ok(Picture { bytes: bytes.into_inner().into(), format, size: picture.size })
+    Ok(Picture {
+        bytes: bytes.into_inner().into(),
+        format,
+        size: picture.size,
+    })
 }

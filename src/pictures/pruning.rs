@@ -38,7 +38,11 @@ pub(super) struct Pruner {
 
 impl Pruner {
     pub(super) fn new(dir: PathBuf, max_size: Option<u64>) -> Self {
-        Self { dir, max_size, allowance: AtomicI64::new(0) }
+        Self {
+            dir,
+            max_size,
+            allowance: AtomicI64::new(0),
+        }
     }
 
     /// Counts a picture that was saved. Returns whether it is time to [`prune`](Self::prune).
@@ -62,7 +66,11 @@ impl Pruner {
         let before: u64 = pictures.iter().map(|picture| picture.size).sum();
         // The newest always stays.
         pictures.pop();
-        let goal = if before > max_size { max_size - headroom } else { before };
+        let goal = if before > max_size {
+            max_size - headroom
+        } else {
+            before
+        };
         let mut total = before;
         let mut deleted = 0;
         for picture in pictures {
@@ -80,12 +88,15 @@ impl Pruner {
         self.allow(headroom.min(max_size.saturating_sub(total)));
         if deleted > 0 {
             let freed = ByteSize(before - total);
-            tracing::info!("deleted the oldest pictures to stay within pictures.max_size: {deleted} ({freed})");
+            tracing::info!(
+                "deleted the oldest pictures to stay within pictures.max_size: {deleted} ({freed})"
+            );
         }
     }
 
     fn allow(&self, bytes: u64) {
-        self.allowance.store(i64::try_from(bytes).unwrap_or(i64::MAX), Ordering::Relaxed);
+        self.allowance
+            .store(i64::try_from(bytes).unwrap_or(i64::MAX), Ordering::Relaxed);
     }
 
     /// Removes abandoned files, and returns those that are named like pictures of ours.
@@ -97,11 +108,18 @@ impl Pruner {
             if name.starts_with(files::UNFINISHED) && is_abandoned(&path) {
                 let _ = fs::remove_file(path);
             } else if self.max_size.is_some() && Id::parse(&name).is_some() {
-                by_stem.entry(path.with_extension("")).or_default().push(path);
+                by_stem
+                    .entry(path.with_extension(""))
+                    .or_default()
+                    .push(path);
             }
         }
         // Of two pictures beside one record, one is the user's own copy, and the record does not say which.
-        by_stem.into_values().filter(|paths| paths.len() == 1).flatten().collect()
+        by_stem
+            .into_values()
+            .filter(|paths| paths.len() == 1)
+            .flatten()
+            .collect()
     }
 }
 
@@ -110,7 +128,9 @@ fn age(modified: SystemTime) -> Duration {
 }
 
 fn is_abandoned(path: &Path) -> bool {
-    path.metadata().and_then(|file| file.modified()).is_ok_and(|modified| age(modified) > ABANDONED)
+    path.metadata()
+        .and_then(|file| file.modified())
+        .is_ok_and(|modified| age(modified) > ABANDONED)
 }
 
 fn ours(path: PathBuf) -> Option<Stored> {
@@ -118,7 +138,11 @@ fn ours(path: PathBuf) -> Option<Stored> {
     Record::read(&record_path)?;
     let file = path.symlink_metadata().ok().filter(fs::Metadata::is_file)?;
     let size = file.len() + record_path.metadata().ok()?.len();
-    Some(Stored { path, modified: file.modified().ok()?, size })
+    Some(Stored {
+        path,
+        modified: file.modified().ok()?,
+        size,
+    })
 }
 
 #[cfg(test)]

@@ -36,7 +36,11 @@ pub struct Call {
     pub arguments: String,
     pub result: String,
     /// Gemini's thought signature.
-    #[serde(rename = "extra_content", default, skip_serializing_if = "Option::is_none")]
+    #[serde(
+        rename = "extra_content",
+        default,
+        skip_serializing_if = "Option::is_none"
+    )]
     pub signature: Option<Value>,
 }
 
@@ -71,8 +75,20 @@ pub enum Rank {
 impl Caller {
     /// Salted with the round, so that records do not show which of them have one maker.
     fn digest(&self, round: &str) -> Option<String> {
-        let key = self.key.as_ref()?.as_bytes().rsplit(|&byte| byte == b' ').next()?;
-        Some(BASE64_STANDARD.encode(Sha256::new().chain_update(round).chain_update(key).finalize()))
+        let key = self
+            .key
+            .as_ref()?
+            .as_bytes()
+            .rsplit(|&byte| byte == b' ')
+            .next()?;
+        Some(
+            BASE64_STANDARD.encode(
+                Sha256::new()
+                    .chain_update(round)
+                    .chain_update(key)
+                    .finalize(),
+            ),
+        )
     }
 }
 
@@ -80,31 +96,50 @@ impl Origin {
     /// A new round of `caller`'s, in which no model has had a part yet.
     pub fn new(caller: &Caller) -> Self {
         let round = Call::new_id();
-        Self { maker: caller.digest(&round), round, ..Self::default() }
+        Self {
+            maker: caller.digest(&round),
+            round,
+            ..Self::default()
+        }
     }
 }
 
 impl Record {
     pub fn new(workflow: String, settings: Map<String, Value>, call: Call, origin: Origin) -> Self {
-        Self { version: VERSION, created: api::now(), workflow, settings, call, origin }
+        Self {
+            version: VERSION,
+            created: api::now(),
+            workflow,
+            settings,
+            call,
+            origin,
+        }
     }
 
     /// None for a record that is missing or damaged, and for one of a later format.
     pub(super) fn read(path: &Path) -> Option<Self> {
         let bytes = files::read(path, MAX_BYTES).ok()?;
-        serde_json::from_slice(&bytes).ok().filter(|record: &Self| record.version == VERSION)
+        serde_json::from_slice(&bytes)
+            .ok()
+            .filter(|record: &Self| record.version == VERSION)
     }
 
     /// What `caller` may know of the picture `id`, of which their chat has the link and the text `alt`. A link gives the
     /// right to see a picture, but not its maker's prompt or reasoning.
     pub fn seen_by(mut self, caller: &Caller, id: Id, alt: &str) -> Self {
         match &self.origin.maker {
-            Some(maker) if caller.digest(&self.origin.round).as_ref() == Some(maker) => return self,
+            Some(maker) if caller.digest(&self.origin.round).as_ref() == Some(maker) => {
+                return self;
+            }
             None if caller.rank == Rank::Owner => return self,
             // The picture may be this guest's own, from before makers were recorded.
             None => {}
             Some(_) => {
-                let prompt = if alt.is_empty() { wording::model::UNKNOWN_PROMPT } else { alt };
+                let prompt = if alt.is_empty() {
+                    wording::model::UNKNOWN_PROMPT
+                } else {
+                    alt
+                };
                 self.settings = Map::from_iter([("prompt".into(), prompt.into())]);
                 self.call.arguments = json!({"prompt": prompt}).to_string();
                 self.call.result = wording::model::drawn(&[id.nickname()], "not known", &[], &[]);
@@ -116,7 +151,10 @@ impl Record {
     }
 
     pub fn prompt(&self) -> &str {
-        self.settings.get("prompt").and_then(Value::as_str).unwrap_or_default()
+        self.settings
+            .get("prompt")
+            .and_then(Value::as_str)
+            .unwrap_or_default()
     }
 
     pub fn seed(&self) -> Option<u64> {

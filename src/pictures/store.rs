@@ -27,10 +27,17 @@ pub struct Store {
 impl Store {
     pub fn new(config: &config::Pictures) -> Self {
         let weigh = |_: &Id, url: &Arc<str>| u32::try_from(url.len()).unwrap_or(u32::MAX);
-        let previews =
-            Cache::builder().weigher(weigh).max_capacity(8 << 20).eviction_policy(EvictionPolicy::lru()).build();
+        let previews = Cache::builder()
+            .weigher(weigh)
+            .max_capacity(8 << 20)
+            .eviction_policy(EvictionPolicy::lru())
+            .build();
         let pruner = Arc::new(Pruner::new(config.dir.clone(), config.max_size));
-        Self { dir: Arc::new(config.dir.clone()), pruner, previews }
+        Self {
+            dir: Arc::new(config.dir.clone()),
+            pruner,
+            previews,
+        }
     }
 
     fn path(&self, id: Id) -> PathBuf {
@@ -77,7 +84,8 @@ impl Store {
     /// None when the picture is gone or damaged.
     pub async fn picture(&self, id: Id) -> Option<Picture> {
         let path = self.path(id);
-        blocking(move || Picture::new(budget::count(files::read(&path, MAX_BYTES).ok()?)).ok()).await
+        blocking(move || Picture::new(budget::count(files::read(&path, MAX_BYTES).ok()?)).ok())
+            .await
     }
 
     /// The records that are still there.
@@ -91,7 +99,9 @@ impl Store {
     pub async fn preview(&self, id: Id) -> Option<Arc<str>> {
         let make = async {
             let picture = self.picture(id).await?;
-            let small = picture.process(|picture| preview::for_model(&picture).map(|small| small.data_url())).await;
+            let small = picture
+                .process(|picture| preview::for_model(&picture).map(|small| small.data_url()))
+                .await;
             Some(small.ok()?.into())
         };
         self.previews.optionally_get_with(id, make).await

@@ -33,12 +33,20 @@ impl Body for Watched {
     type Data = Bytes;
     type Error = io::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         if let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(cx) {
             self.silence = None;
             return Poll::Ready(frame.map(|frame| frame.map_err(io::Error::other)));
         }
-        ready!(self.silence.get_or_insert_with(|| Box::pin(tokio::time::sleep(STALL_LIMIT))).as_mut().poll(cx));
+        ready!(
+            self.silence
+                .get_or_insert_with(|| Box::pin(tokio::time::sleep(STALL_LIMIT)))
+                .as_mut()
+                .poll(cx)
+        );
         Poll::Ready(Some(Err(io::ErrorKind::TimedOut.into())))
     }
 
@@ -55,15 +63,24 @@ fn refusal(why: &ReadError<io::Error>) -> Failure {
     let (status, side) = match why {
         ReadError::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, Side::Client),
         ReadError::NoRoom => (StatusCode::SERVICE_UNAVAILABLE, Side::Proxy),
-        ReadError::Broken(why) if why.kind() == io::ErrorKind::TimedOut => (StatusCode::REQUEST_TIMEOUT, Side::Client),
+        ReadError::Broken(why) if why.kind() == io::ErrorKind::TimedOut => {
+            (StatusCode::REQUEST_TIMEOUT, Side::Client)
+        }
         ReadError::Broken(_) => (StatusCode::BAD_REQUEST, Side::Client),
     };
-    Failure::new(status, side, format!("the request's body cannot be read: {why}"))
+    Failure::new(
+        status,
+        side,
+        format!("the request's body cannot be read: {why}"),
+    )
 }
 
 /// The whole body, within the limit for one and the budget for all.
 pub(super) async fn read(body: Incoming) -> Result<Bytes, Failure> {
-    let mut body = Watched { body, silence: None };
+    let mut body = Watched {
+        body,
+        silence: None,
+    };
     let outcome = net::read(&mut body, MAX_BODY, WhenFull::Wait).await;
     if matches!(outcome, Err(ReadError::NoRoom)) {
         // A client that is still sending would get a broken pipe in place of the reason.
@@ -75,10 +92,24 @@ pub(super) async fn read(body: Incoming) -> Result<Bytes, Failure> {
 
 /// A body that came in one piece can be sent twice, and so over a reused connection. Any other streams.
 pub(super) async fn pass(body: Incoming) -> Result<Payload, Failure> {
-    let mut body = Watched { body, silence: None };
-    let first = body.frame().await.transpose().map_err(|why| refusal(&why.into()))?;
+    let mut body = Watched {
+        body,
+        silence: None,
+    };
+    let first = body
+        .frame()
+        .await
+        .transpose()
+        .map_err(|why| refusal(&why.into()))?;
     if first.is_none() || body.is_end_stream() {
-        return Ok(Payload::Whole(first.and_then(|frame| frame.into_data().ok()).into_iter().collect()));
+        return Ok(Payload::Whole(
+            first
+                .and_then(|frame| frame.into_data().ok())
+                .into_iter()
+                .collect(),
+        ));
     }
-    Ok(Payload::Stream(StreamBody::new(stream::iter(first.map(Ok)).chain(BodyStream::new(body))).boxed_unsync()))
+    Ok(Payload::Stream(
+        StreamBody::new(stream::iter(first.map(Ok)).chain(BodyStream::new(body))).boxed_unsync(),
+    ))
 }

@@ -18,7 +18,8 @@ impl Form {
     /// None when the body is not labelled as a multipart form.
     pub(super) fn new(content_type: &str, body: &Bytes) -> Option<Self> {
         let boundary = multer::parse_boundary(content_type).ok()?;
-        let fields = multer::Multipart::new(stream::iter([Ok::<_, Infallible>(body.clone())]), boundary);
+        let fields =
+            multer::Multipart::new(stream::iter([Ok::<_, Infallible>(body.clone())]), boundary);
         Some(Self { fields, read: 0 })
     }
 }
@@ -32,13 +33,17 @@ impl Iterator for Form {
             return None;
         }
         let next = async {
-            let Some(field) = self.fields.next_field().await? else { return Ok(None) };
+            let Some(field) = self.fields.next_field().await? else {
+                return Ok(None);
+            };
             let name = field.name().unwrap_or_default().to_owned();
             Ok::<_, multer::Error>(Some((name, field.bytes().await?)))
         };
         // All of the body is there, so nothing is ever waited for.
         match next.now_or_never()?.transpose()? {
-            Ok(_) if self.read > MAX_FIELDS => Some(Err(format!("it has more than {MAX_FIELDS} fields"))),
+            Ok(_) if self.read > MAX_FIELDS => {
+                Some(Err(format!("it has more than {MAX_FIELDS} fields")))
+            }
             Ok(field) => Some(Ok(field)),
             Err(why) => {
                 self.read = MAX_FIELDS + 1;

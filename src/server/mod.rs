@@ -39,7 +39,12 @@ pub const DRAIN_LIMIT: Duration = Duration::from_secs(60);
 const HANDOVER_LIMIT: Duration = Duration::from_secs(3);
 
 /// Serves until `stop`, then lets running answers finish, until `hurry` or for [`DRAIN_LIMIT`].
-pub async fn serve(app: Arc<App>, listener: TcpListener, stop: CancellationToken, hurry: CancellationToken) {
+pub async fn serve(
+    app: Arc<App>,
+    listener: TcpListener,
+    stop: CancellationToken,
+    hurry: CancellationToken,
+) {
     let mut connections = JoinSet::new();
     let accept = async {
         loop {
@@ -56,9 +61,16 @@ pub async fn serve(app: Arc<App>, listener: TcpListener, stop: CancellationToken
             }
         }
     };
-    stop.run_until_cancelled(async { tokio::join!(accept, app.catalog.watch()) }).await;
+    stop.run_until_cancelled(async { tokio::join!(accept, app.catalog.watch()) })
+        .await;
     drop(listener);
-    if timeout(DRAIN_LIMIT, hurry.run_until_cancelled(drain(&mut connections))).await != Ok(Some(())) {
+    if timeout(
+        DRAIN_LIMIT,
+        hurry.run_until_cancelled(drain(&mut connections)),
+    )
+    .await
+        != Ok(Some(()))
+    {
         tracing::warn!("{} answers are cut short", connections.len());
         app.closing.cancel();
         let _ = timeout(HANDOVER_LIMIT, drain(&mut connections)).await;
@@ -96,16 +108,24 @@ async fn connection(app: Arc<App>, stream: TcpStream, stop: CancellationToken) {
         }
     });
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_LIMIT);
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_LIMIT);
     // A token is cheaper to copy beside its framing than to gather with it.
     builder.writev(false);
     // An idle connection keeps its buffers.
     builder.max_buf_size(2 * net::PIECE);
-    let mut served = std::pin::pin!(builder.serve_connection(TokioIo::new(Box::pin(stream)), service).with_upgrades());
+    let mut served = std::pin::pin!(
+        builder
+            .serve_connection(TokioIo::new(Box::pin(stream)), service)
+            .with_upgrades()
+    );
     app.metrics.connections.inc();
     if stop.run_until_cancelled(&mut served).await.is_none() {
         served.as_mut().graceful_shutdown();
-        if timeout(Duration::from_secs(1), &mut served).await.is_err() && !is_endless.load(Ordering::Relaxed) {
+        if timeout(Duration::from_secs(1), &mut served).await.is_err()
+            && !is_endless.load(Ordering::Relaxed)
+        {
             let _ = served.await;
         }
     }

@@ -25,12 +25,20 @@ const PAGE: &str = include_str!("status.html");
 fn with(mut response: Response, headers: &[(&'static str, &'static str)]) -> Response {
     response
         .headers_mut()
-        .extend(headers.iter().map(|(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value))));
+        .extend(headers.iter().map(|(name, value)| {
+            (
+                HeaderName::from_static(name),
+                HeaderValue::from_static(value),
+            )
+        }));
     response
 }
 
 fn fresh_json(value: &Value) -> Response {
-    with(typed(StatusCode::OK, "application/json", value.to_string()), &[("cache-control", "no-store")])
+    with(
+        typed(StatusCode::OK, "application/json", value.to_string()),
+        &[("cache-control", "no-store")],
+    )
 }
 
 pub(super) async fn handle(app: &App, request: Request<Incoming>) -> Result<Response, Failure> {
@@ -40,24 +48,43 @@ pub(super) async fn handle(app: &App, request: Request<Incoming>) -> Result<Resp
         return Err(Failure::client(StatusCode::METHOD_NOT_ALLOWED, why));
     }
     Ok(match head.uri.path() {
-        "/drawthru" => with(typed(StatusCode::PERMANENT_REDIRECT, "text/plain", ""), &[("location", "drawthru/")]),
+        "/drawthru" => with(
+            typed(StatusCode::PERMANENT_REDIRECT, "text/plain", ""),
+            &[("location", "drawthru/")],
+        ),
         "/drawthru/" => {
             let policy = "default-src 'none'; connect-src 'self'; script-src 'unsafe-inline'; style-src \
                           'unsafe-inline'; img-src data:";
-            with(typed(StatusCode::OK, "text/html; charset=utf-8", PAGE), &[("content-security-policy", policy)])
+            with(
+                typed(StatusCode::OK, "text/html; charset=utf-8", PAGE),
+                &[("content-security-policy", policy)],
+            )
         }
         "/drawthru/health" => fresh_json(&json!({"status": "ok"})),
         "/drawthru/status" => fresh_json(&status(app)),
-        "/drawthru/check" => fresh_json(&json!(check::run(app, &upstream::credentials(&head.headers)).await)),
+        "/drawthru/check" => fresh_json(&json!(
+            check::run(app, &upstream::credentials(&head.headers)).await
+        )),
         "/drawthru/metrics" => {
-            app.metrics.held.set(app.gpu.status().map_or(0, |status| status.borrow().requests_waiting as i64));
-            typed(StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8", app.metrics.text())
+            app.metrics.held.set(
+                app.gpu
+                    .status()
+                    .map_or(0, |status| status.borrow().requests_waiting as i64),
+            );
+            typed(
+                StatusCode::OK,
+                "application/openmetrics-text; version=1.0.0; charset=utf-8",
+                app.metrics.text(),
+            )
         }
         path => {
             let id = path.strip_prefix(pictures::PATH).and_then(Id::parse);
             picture(
                 app,
-                id.ok_or(Failure::client(StatusCode::NOT_FOUND, "there is nothing at this path"))?,
+                id.ok_or(Failure::client(
+                    StatusCode::NOT_FOUND,
+                    "there is nothing at this path",
+                ))?,
                 &head.headers,
             )
             .await?
@@ -67,7 +94,9 @@ pub(super) async fn handle(app: &App, request: Request<Incoming>) -> Result<Resp
 
 async fn picture(app: &App, id: Id, headers: &header::HeaderMap) -> Result<Response, Failure> {
     let (file, length) = app.store.open(id).await.map_err(|why| match why.kind() {
-        std::io::ErrorKind::NotFound => Failure::client(StatusCode::NOT_FOUND, "there is no such picture"),
+        std::io::ErrorKind::NotFound => {
+            Failure::client(StatusCode::NOT_FOUND, "there is no such picture")
+        }
         kind => Failure::new(
             StatusCode::INTERNAL_SERVER_ERROR,
             net::Side::Proxy,
@@ -81,9 +110,13 @@ async fn picture(app: &App, id: Id, headers: &header::HeaderMap) -> Result<Respo
         let pieces = ReaderStream::with_capacity(file, net::PIECE).map_ok(Frame::data);
         *response.status_mut() = StatusCode::OK;
         *response.body_mut() = StreamBody::new(pieces).boxed_unsync();
-        response.headers_mut().insert(header::CONTENT_LENGTH, length.into());
+        response
+            .headers_mut()
+            .insert(header::CONTENT_LENGTH, length.into());
     }
-    response.headers_mut().extend(HeaderValue::try_from(tag).map(|tag| (header::ETAG, tag)));
+    response
+        .headers_mut()
+        .extend(HeaderValue::try_from(tag).map(|tag| (header::ETAG, tag)));
     let headers = [
         ("cache-control", "private, max-age=31536000, immutable"),
         // llama.cpp's UI shows no picture without this.
@@ -102,7 +135,11 @@ fn status(app: &App) -> Value {
         .iter()
         .map(|workflow| json!({"name": workflow.name, "description": workflow.description, "edits": workflow.purpose() == Purpose::Edit}));
     let gpu = app.gpu.status().map(|status| *status.borrow()).map(|now| {
-        let holder = if now.holder == Tenant::Comfy { "comfyui" } else { "upstream" };
+        let holder = if now.holder == Tenant::Comfy {
+            "comfyui"
+        } else {
+            "upstream"
+        };
         json!({
             "holder": holder,
             "changing_hands": now.changing_hands,

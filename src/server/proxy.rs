@@ -40,7 +40,12 @@ const ADMIN: &[&str] = &[
     "/api/v1/models/download",
 ];
 /// GETs for which llama-swap loads one.
-const LOADING: &[&str] = &["/props", "/upstream/", "/v1/audio/voices", "/sdapi/v1/loras"];
+const LOADING: &[&str] = &[
+    "/props",
+    "/upstream/",
+    "/v1/audio/voices",
+    "/sdapi/v1/loras",
+];
 /// Lists, logs and pages, where a `model` in the query is only a filter. Elsewhere llama.cpp's router loads it.
 const LISTING: &[&str] = &["/v1/models", "/models", "/api/", "/logs", "/ui"];
 
@@ -65,7 +70,11 @@ fn model_in_query(query: &[u8]) -> Option<String> {
 }
 
 fn model_in_url(url: &Uri) -> Option<String> {
-    match url.path().strip_prefix("/upstream/").and_then(|rest| rest.split('/').next()) {
+    match url
+        .path()
+        .strip_prefix("/upstream/")
+        .and_then(|rest| rest.split('/').next())
+    {
         Some(id) => Some(percent_decode_str(id).decode_utf8_lossy().into_owned()),
         None => model_in_query(url.query()?.as_bytes()),
     }
@@ -84,7 +93,11 @@ fn model_in_body(content_type: &str, body: Bytes) -> Option<String> {
     }
 }
 
-pub(super) async fn handle(app: &App, mut request: Request<Incoming>, prefix: usize) -> Result<Response, Failure> {
+pub(super) async fn handle(
+    app: &App,
+    mut request: Request<Incoming>,
+    prefix: usize,
+) -> Result<Response, Failure> {
     app.metrics.forwarded.inc();
     let protocol = request
         .headers()
@@ -93,7 +106,11 @@ pub(super) async fn handle(app: &App, mut request: Request<Incoming>, prefix: us
         .cloned();
     let upgrade = protocol.is_some().then(|| hyper::upgrade::on(&mut request));
     let (mut head, incoming) = request.into_parts();
-    let target = head.uri.path_and_query().and_then(|target| target.as_str().get(prefix..)).unwrap_or("/");
+    let target = head
+        .uri
+        .path_and_query()
+        .and_then(|target| target.as_str().get(prefix..))
+        .unwrap_or("/");
     let url = app.upstream.target_for(target)?;
     forward::outbound(&mut head.headers);
     if let Some(protocol) = protocol {
@@ -121,7 +138,10 @@ pub(super) async fn handle(app: &App, mut request: Request<Incoming>, prefix: us
     if takes_turn {
         lease = app.gpu.for_upstream(&model.unwrap_or_default()).await?;
     }
-    let response = app.upstream.send(head.method.clone(), &url, &head.headers, payload).await?;
+    let response = app
+        .upstream
+        .send(head.method.clone(), &url, &head.headers, payload)
+        .await?;
     if let Some(upgrade) = upgrade
         && response.status() == StatusCode::SWITCHING_PROTOCOLS
     {

@@ -48,9 +48,10 @@ pub(super) async fn handle(app: &Arc<App>, request: Request<Incoming>) -> Respon
         Err(failure) if failure.status == StatusCode::FORBIDDEN => return failure.into_response(),
         Err(failure) if failure.status == StatusCode::UNAUTHORIZED => {
             let mut response = failure.into_response();
-            response
-                .headers_mut()
-                .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"drawthru\""));
+            response.headers_mut().insert(
+                header::WWW_AUTHENTICATE,
+                HeaderValue::from_static("Basic realm=\"drawthru\""),
+            );
             response
         }
         Err(failure) => failure.into_response(),
@@ -65,7 +66,10 @@ pub(super) async fn handle(app: &Arc<App>, request: Request<Incoming>) -> Respon
 fn has_dot_segment(path: &str) -> bool {
     path.contains(['.', '%', '\\']) && {
         let decoded = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
-        path.contains('\\') || decoded.split(['/', '\\']).any(|segment| matches!(segment, "." | ".."))
+        path.contains('\\')
+            || decoded
+                .split(['/', '\\'])
+                .any(|segment| matches!(segment, "." | ".."))
     }
 }
 
@@ -75,7 +79,10 @@ fn is_api(path: &str) -> bool {
 
 /// The base URL that a path is under, and the rest of the path. None for one of our own pages.
 fn split_base(path: &str) -> Option<(Base, &str)> {
-    let Some(own) = path.strip_prefix("/drawthru").filter(|own| own.is_empty() || own.starts_with('/')) else {
+    let Some(own) = path
+        .strip_prefix("/drawthru")
+        .filter(|own| own.is_empty() || own.starts_with('/'))
+    else {
         return Some((Base::Drawing(None), path));
     };
     let (name, rest) = own.split_at(own.find("/v1")?);
@@ -83,7 +90,11 @@ fn split_base(path: &str) -> Option<(Base, &str)> {
         "off" => Base::Off,
         name => Base::Drawing(Some(name.to_owned().try_into().ok()?)),
     };
-    if is_api(rest) { Some((base, rest)) } else { None }
+    if is_api(rest) {
+        Some((base, rest))
+    } else {
+        None
+    }
 }
 
 fn route(app: &App, method: &Method, path: &str) -> (Route, Needs) {
@@ -101,14 +112,29 @@ fn route(app: &App, method: &Method, path: &str) -> (Route, Needs) {
     {
         let has_images_api = app.config.draw.images_api;
         match rest {
-            "/v1/chat/completions" | "/chat/completions" => return (Route::Chat(delivery), Needs::AnyKey),
-            "/v1/images/generations" if has_images_api => return (Route::Images(Purpose::Draw), Needs::AnyKey),
-            "/v1/images/edits" if has_images_api => return (Route::Images(Purpose::Edit), Needs::AnyKey),
+            "/v1/chat/completions" | "/chat/completions" => {
+                return (Route::Chat(delivery), Needs::AnyKey);
+            }
+            "/v1/images/generations" if has_images_api => {
+                return (Route::Images(Purpose::Draw), Needs::AnyKey);
+            }
+            "/v1/images/edits" if has_images_api => {
+                return (Route::Images(Purpose::Edit), Needs::AnyKey);
+            }
             _ => {}
         }
     }
-    let needs = if is_api(rest) { Needs::AnyKey } else { Needs::OwnersKey };
-    (Route::Proxy { prefix: path.len() - rest.len() }, needs)
+    let needs = if is_api(rest) {
+        Needs::AnyKey
+    } else {
+        Needs::OwnersKey
+    };
+    (
+        Route::Proxy {
+            prefix: path.len() - rest.len(),
+        },
+        needs,
+    )
 }
 
 async fn dispatch(app: &Arc<App>, mut request: Request<Incoming>) -> Result<Response, Failure> {
@@ -120,9 +146,17 @@ async fn dispatch(app: &Arc<App>, mut request: Request<Incoming>) -> Result<Resp
         ));
     }
     let (route, needs) = route(app, request.method(), path);
-    if request.method() == Method::OPTIONS && request.headers().contains_key(header::ACCESS_CONTROL_REQUEST_METHOD) {
+    if request.method() == Method::OPTIONS
+        && request
+            .headers()
+            .contains_key(header::ACCESS_CONTROL_REQUEST_METHOD)
+    {
         access::admit(&app.config, Needs::NoKey, &mut request)?;
-        return Ok(net::respond(StatusCode::NO_CONTENT, access::preflight(request.headers()), net::full("")));
+        return Ok(net::respond(
+            StatusCode::NO_CONTENT,
+            access::preflight(request.headers()),
+            net::full(""),
+        ));
     }
     let caller = access::admit(&app.config, needs, &mut request)?;
     // The rarer routes are boxed, so that a connection is not as large as the largest.
@@ -133,10 +167,17 @@ async fn dispatch(app: &Arc<App>, mut request: Request<Incoming>) -> Result<Resp
         Route::Chat(delivery) => {
             let (head, body) = request.into_parts();
             let mut headers = head.headers;
-            let host = headers.remove(header::HOST).unwrap_or(HeaderValue::from_static(""));
+            let host = headers
+                .remove(header::HOST)
+                .unwrap_or(HeaderValue::from_static(""));
             forward::outbound(&mut headers);
-            let client =
-                chat::Client { target: app.upstream.chat_target(head.uri.query())?, headers, host, delivery, caller };
+            let client = chat::Client {
+                target: app.upstream.chat_target(head.uri.query())?,
+                headers,
+                host,
+                delivery,
+                caller,
+            };
             chat::respond(app.chats.clone(), client, body::read(body).await?).await
         }
     }

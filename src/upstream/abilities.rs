@@ -26,7 +26,11 @@ pub struct Abilities {
 pub(super) type Learnt = Cache<String, Abilities>;
 
 pub(super) fn learnt() -> Learnt {
-    Cache::builder().max_capacity(1024).time_to_live(REMEMBER).eviction_policy(EvictionPolicy::lru()).build()
+    Cache::builder()
+        .max_capacity(1024)
+        .time_to_live(REMEMBER)
+        .eviction_policy(EvictionPolicy::lru())
+        .build()
 }
 
 impl Upstream {
@@ -50,21 +54,37 @@ impl Upstream {
             return known;
         }
         let (url, credentials) = (self.admin_url("/api/show"), super::credentials(headers));
-        let Ok((status, reply)) = self.ask(Ask::post(&url, &credentials, json!({"model": model}).to_string())).await
+        let Ok((status, reply)) = self
+            .ask(Ask::post(
+                &url,
+                &credentials,
+                json!({"model": model}).to_string(),
+            ))
+            .await
         else {
             return known;
         };
         // KoboldCpp imitates this route with a fixed reply, which says nothing of its model.
-        match reply["capabilities"].as_array().filter(|_| reply["modelfile"] != "KoboldCpp") {
+        match reply["capabilities"]
+            .as_array()
+            .filter(|_| reply["modelfile"] != "KoboldCpp")
+        {
             Some(capabilities) => self.learn(model, |abilities| {
                 abilities.asked = true;
                 // The second is llama-server's word, which had this route until April 2026.
-                abilities.blind = !capabilities.iter().any(|able| able == "vision" || able == "multimodal");
+                abilities.blind = !capabilities
+                    .iter()
+                    .any(|able| able == "vision" || able == "multimodal");
                 abilities.swallows_images = abilities.blind;
             }),
             // These may be Ollama's, which also answers so for a model that is yet to be pulled.
             None if matches!(status.as_u16(), 401 | 403 | 429 | 500 | 502 | 503) => known,
-            None if reply["error"].as_str().is_some_and(|error| error.contains(model)) => known,
+            None if reply["error"]
+                .as_str()
+                .is_some_and(|error| error.contains(model)) =>
+            {
+                known
+            }
             None => self.learn(model, |abilities| abilities.asked = true),
         }
     }

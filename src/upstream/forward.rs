@@ -20,17 +20,28 @@ use crate::net::{self, Response};
 /// Removes the headers that concern one connection, and those that `unwanted` picks.
 fn scrub(headers: &mut HeaderMap, unwanted: fn(&str) -> bool) {
     let named = |name: &str| {
-        let lists = headers.get_all(header::CONNECTION).into_iter().filter_map(|list| list.to_str().ok());
-        lists.flat_map(|list| list.split(',')).any(|listed| listed.trim().eq_ignore_ascii_case(name))
+        let lists = headers
+            .get_all(header::CONNECTION)
+            .into_iter()
+            .filter_map(|list| list.to_str().ok());
+        lists
+            .flat_map(|list| list.split(','))
+            .any(|listed| listed.trim().eq_ignore_ascii_case(name))
     };
     let has_list = headers.contains_key(header::CONNECTION);
     let goes = |name: &str| {
-        matches!(name, "connection" | "keep-alive" | "te" | "trailer" | "transfer-encoding" | "upgrade")
-            || name.starts_with("proxy-")
+        matches!(
+            name,
+            "connection" | "keep-alive" | "te" | "trailer" | "transfer-encoding" | "upgrade"
+        ) || name.starts_with("proxy-")
             || unwanted(name)
             || (has_list && named(name))
     };
-    let doomed: Vec<HeaderName> = headers.keys().filter(|name| goes(name.as_str())).cloned().collect();
+    let doomed: Vec<HeaderName> = headers
+        .keys()
+        .filter(|name| goes(name.as_str()))
+        .cloned()
+        .collect();
     for name in doomed {
         headers.remove(name);
     }
@@ -39,13 +50,20 @@ fn scrub(headers: &mut HeaderMap, unwanted: fn(&str) -> bool) {
 /// Makes a client's headers fit for the upstream. Cookies are those of any other program on this host name, and the
 /// origin has been judged already.
 pub fn outbound(headers: &mut HeaderMap) {
-    scrub(headers, |name| matches!(name, "host" | "cookie" | "expect" | "origin" | "sec-fetch-site"));
+    scrub(headers, |name| {
+        matches!(
+            name,
+            "host" | "cookie" | "expect" | "origin" | "sec-fetch-site"
+        )
+    });
 }
 
 /// Takes a response's headers, fit for the client.
 pub fn take_headers(response: &mut super::Response) -> HeaderMap {
     let mut headers = std::mem::take(response.headers_mut());
-    scrub(&mut headers, |name| name == "set-cookie" || name.starts_with("access-control-"));
+    scrub(&mut headers, |name| {
+        name == "set-cookie" || name.starts_with("access-control-")
+    });
     headers
 }
 
@@ -56,19 +74,39 @@ pub fn ask_for_upgrade(headers: &mut HeaderMap, protocol: HeaderValue) {
 
 /// The response as it comes. `on_frame` is told of each piece, and is dropped when the body has ended or the client has
 /// left.
-pub fn relay(mut response: super::Response, on_frame: impl Fn() + Send + Unpin + 'static) -> Response {
+pub fn relay(
+    mut response: super::Response,
+    on_frame: impl Fn() + Send + Unpin + 'static,
+) -> Response {
     let (status, headers) = (response.status(), take_headers(&mut response));
-    net::respond(status, headers, Relayed { body: response.into_body(), on_frame, broken: None }.boxed_unsync())
+    net::respond(
+        status,
+        headers,
+        Relayed {
+            body: response.into_body(),
+            on_frame,
+            broken: None,
+        }
+        .boxed_unsync(),
+    )
 }
 
 /// Answers a 101 in kind, and copies bytes both ways until one side closes.
 pub fn tunnel(mut response: super::Response, client: OnUpgrade) -> Response {
     let protocol = response.headers().get(header::UPGRADE).cloned();
     let (status, mut headers) = (response.status(), take_headers(&mut response));
-    ask_for_upgrade(&mut headers, protocol.unwrap_or(HeaderValue::from_static("websocket")));
+    ask_for_upgrade(
+        &mut headers,
+        protocol.unwrap_or(HeaderValue::from_static("websocket")),
+    );
     tokio::spawn(async move {
-        if let (Ok(client), Ok(upstream)) = tokio::join!(client, hyper::upgrade::on(&mut response)) {
-            let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(upstream)).await;
+        if let (Ok(client), Ok(upstream)) = tokio::join!(client, hyper::upgrade::on(&mut response))
+        {
+            let _ = tokio::io::copy_bidirectional(
+                &mut TokioIo::new(client),
+                &mut TokioIo::new(upstream),
+            )
+            .await;
         }
     });
     net::respond(status, headers, net::full(""))
@@ -84,7 +122,10 @@ impl<T: Fn() + Unpin> Body for Relayed<T> {
     type Data = Bytes;
     type Error = io::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Result<Frame<Bytes>, io::Error>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+    ) -> Poll<Option<Result<Frame<Bytes>, io::Error>>> {
         if let Some(error) = self.broken.take() {
             return Poll::Ready(Some(Err(io::Error::other(error))));
         }

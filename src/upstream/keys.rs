@@ -27,7 +27,10 @@ pub(super) struct Keys {
 impl Default for Keys {
     fn default() -> Self {
         Self {
-            accepted: Cache::builder().max_capacity(256).time_to_live(REMEMBER).build(),
+            accepted: Cache::builder()
+                .max_capacity(256)
+                .time_to_live(REMEMBER)
+                .build(),
             is_guarded: AtomicBool::new(false),
         }
     }
@@ -63,7 +66,11 @@ impl Upstream {
             }
             Err(why) if self.keys.is_guarded() => {
                 let message = format!("the API key cannot be checked, because {why}");
-                Err(Failure::new(StatusCode::BAD_GATEWAY, Side::Upstream, message))
+                Err(Failure::new(
+                    StatusCode::BAD_GATEWAY,
+                    Side::Upstream,
+                    message,
+                ))
             }
             // Drawing needs no model server, and nothing says that this one has keys.
             Err(_) => Ok(()),
@@ -71,7 +78,13 @@ impl Upstream {
     }
 
     async fn refuses(&self, credentials: &HeaderMap) -> Result<bool, Error> {
-        let ask = async |ask: Ask<'_>| self.ask(Ask { timeout: TIMEOUT, ..ask }).await;
+        let ask = async |ask: Ask<'_>| {
+            self.ask(Ask {
+                timeout: TIMEOUT,
+                ..ask
+            })
+            .await
+        };
         let (status, models) = ask(Ask::get(&format!("{}/models", self.base), credentials)).await?;
         if matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
             return Ok(true);
@@ -80,13 +93,21 @@ impl Upstream {
         let (status, _) = ask(Ask::get(&self.admin_url("/running"), credentials)).await?;
         // KoboldCpp and some hosted APIs guard only what generates. Only a chat can tell then, and an empty one is
         // refused either way before any model is loaded.
-        let may_be_guarded =
-            self.keys.is_guarded() || self.origin.starts_with("https") || unload::is_koboldcpp(&models);
+        let may_be_guarded = self.keys.is_guarded()
+            || self.origin.starts_with("https")
+            || unload::is_koboldcpp(&models);
         if status != StatusCode::UNAUTHORIZED && !may_be_guarded {
             return Ok(false);
         }
-        let (status, _) =
-            ask(Ask::post(&format!("{}/chat/completions", self.base), credentials, String::new())).await?;
-        Ok(matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN))
+        let (status, _) = ask(Ask::post(
+            &format!("{}/chat/completions", self.base),
+            credentials,
+            String::new(),
+        ))
+        .await?;
+        Ok(matches!(
+            status,
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN
+        ))
     }
 }

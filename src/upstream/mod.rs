@@ -13,7 +13,9 @@ pub use abilities::Abilities;
 use bytes::Bytes;
 use hyper::{
     Method, Uri,
-    header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HOST, HeaderMap, HeaderName, HeaderValue},
+    header::{
+        AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HOST, HeaderMap, HeaderName, HeaderValue,
+    },
 };
 pub use pool::ResponseBody;
 use pool::{Pool, SendError};
@@ -68,13 +70,28 @@ pub struct Upstream {
 impl Upstream {
     pub fn new(config: &config::Upstream) -> io::Result<Self> {
         let origin = config.url.origin().to_owned();
-        let given = config.url.base().trim_end_matches("/chat/completions").trim_end_matches("/models");
-        let base = if given == origin { format!("{origin}/v1") } else { given.to_owned() };
+        let given = config
+            .url
+            .base()
+            .trim_end_matches("/chat/completions")
+            .trim_end_matches("/models");
+        let base = if given == origin {
+            format!("{origin}/v1")
+        } else {
+            given.to_owned()
+        };
         Ok(Self {
             pool: Pool::new(&origin)?,
             client: net::client(&config.url).build().map_err(io::Error::other)?,
-            host: origin.rsplit('/').next().unwrap_or_default().parse().map_err(io::Error::other)?,
-            chat: format!("{}/chat/completions", base.trim_start_matches(&origin)).parse().map_err(io::Error::other)?,
+            host: origin
+                .rsplit('/')
+                .next()
+                .unwrap_or_default()
+                .parse()
+                .map_err(io::Error::other)?,
+            chat: format!("{}/chat/completions", base.trim_start_matches(&origin))
+                .parse()
+                .map_err(io::Error::other)?,
             key: config.url.authorization(config.api_key.as_ref()),
             learnt: abilities::learnt(),
             keys: keys::Keys::default(),
@@ -93,14 +110,22 @@ impl Upstream {
 
     /// The upstream's path and query for a client's.
     pub fn target_for(&self, target: &str) -> Result<Uri, net::Failure> {
-        let in_api = target.strip_prefix("/v1").filter(|rest| rest.is_empty() || rest.starts_with(['/', '?']));
-        let target =
-            in_api.map_or(target.to_owned(), |rest| [self.base.trim_start_matches(&self.origin), rest].concat());
-        target.try_into().map_err(|why| net::Failure::client(hyper::StatusCode::BAD_REQUEST, why))
+        let in_api = target
+            .strip_prefix("/v1")
+            .filter(|rest| rest.is_empty() || rest.starts_with(['/', '?']));
+        let target = in_api.map_or(target.to_owned(), |rest| {
+            [self.base.trim_start_matches(&self.origin), rest].concat()
+        });
+        target
+            .try_into()
+            .map_err(|why| net::Failure::client(hyper::StatusCode::BAD_REQUEST, why))
     }
 
     pub fn chat_target(&self, query: Option<&str>) -> Result<Uri, net::Failure> {
-        query.map_or_else(|| Ok(self.chat.clone()), |query| self.target_for(&format!("/v1/chat/completions?{query}")))
+        query.map_or_else(
+            || Ok(self.chat.clone()),
+            |query| self.target_for(&format!("/v1/chat/completions?{query}")),
+        )
     }
 
     /// A route of the server's own API, which stands beside `/v1`.
@@ -131,21 +156,32 @@ impl Upstream {
         let (body, length) = match payload {
             Payload::Stream(body) => (body, None),
             Payload::Whole(pieces) => {
-                let length = if pieces.is_empty() { None } else { Some(pieces.iter().map(Bytes::len).sum()) };
+                let length = if pieces.is_empty() {
+                    None
+                } else {
+                    Some(pieces.iter().map(Bytes::len).sum())
+                };
                 if let Some(connection) = self.pool.reuse() {
-                    sent = Some(self.pool.send(connection, request(net::joined(pieces.clone()), length)).await);
+                    sent = Some(
+                        self.pool
+                            .send(connection, request(net::joined(pieces.clone()), length))
+                            .await,
+                    );
                 }
                 (net::joined(pieces), length)
             }
         };
         let sent = match sent {
             None | Some(Err(SendError::Stale(_))) => {
-                let connection = Box::pin(self.pool.connect()).await.map_err(|why| self.error(&why))?;
+                let connection = Box::pin(self.pool.connect())
+                    .await
+                    .map_err(|why| self.error(&why))?;
                 self.pool.send(connection, request(body, length)).await
             }
             Some(sent) => sent,
         };
-        let response = sent.map_err(|(SendError::Stale(why) | SendError::Broken(why))| self.error(&why))?;
+        let response =
+            sent.map_err(|(SendError::Stale(why) | SendError::Broken(why))| self.error(&why))?;
         self.keys.note(response.status());
         Ok(response)
     }
@@ -159,16 +195,29 @@ impl Upstream {
     }
 
     fn error(&self, error: &(dyn std::error::Error + 'static)) -> Error {
-        Error { server: self.origin.clone(), cause: net::cause(error), is_down: net::is_refused(error) }
+        Error {
+            server: self.origin.clone(),
+            cause: net::cause(error),
+            is_down: net::is_refused(error),
+        }
     }
 
     /// A request of our own making. The reply is null when it is not JSON.
     pub async fn ask(&self, ask: Ask<'_>) -> Result<(hyper::StatusCode, Value), Error> {
-        let mut request = self.client.request(ask.method, ask.url).timeout(ask.timeout);
+        let mut request = self
+            .client
+            .request(ask.method, ask.url)
+            .timeout(ask.timeout);
         // The key is for the upstream alone, and `gpu.unload_url` may be elsewhere.
-        let is_upstream = ask.url.strip_prefix(&self.origin).is_some_and(|path| path.starts_with('/'));
-        request =
-            request.headers(if is_upstream { self.with_key(ask.credentials.clone()) } else { ask.credentials.clone() });
+        let is_upstream = ask
+            .url
+            .strip_prefix(&self.origin)
+            .is_some_and(|path| path.starts_with('/'));
+        request = request.headers(if is_upstream {
+            self.with_key(ask.credentials.clone())
+        } else {
+            ask.credentials.clone()
+        });
         if let Some(body) = ask.body {
             request = request.header(CONTENT_TYPE, "application/json").body(body);
         }
@@ -177,11 +226,18 @@ impl Upstream {
         if is_upstream {
             self.keys.note(status);
         }
-        let body = match net::read(reqwest::Body::from(response), 16 << 20, WhenFull::Overdraw).await {
-            Err(net::ReadError::Broken(why)) => return Err(self.error(&why)),
-            body => body.unwrap_or_default(),
-        };
-        Ok((status, tasks::by_size(body.len(), move || serde_json::from_slice(&body).unwrap_or_default()).await))
+        let body =
+            match net::read(reqwest::Body::from(response), 16 << 20, WhenFull::Overdraw).await {
+                Err(net::ReadError::Broken(why)) => return Err(self.error(&why)),
+                body => body.unwrap_or_default(),
+            };
+        Ok((
+            status,
+            tasks::by_size(body.len(), move || {
+                serde_json::from_slice(&body).unwrap_or_default()
+            })
+            .await,
+        ))
     }
 }
 
@@ -196,15 +252,28 @@ pub struct Ask<'a> {
 
 impl<'a> Ask<'a> {
     pub fn get(url: &'a str, credentials: &'a HeaderMap) -> Self {
-        Self { method: Method::GET, url, credentials, body: None, timeout: Duration::from_secs(10) }
+        Self {
+            method: Method::GET,
+            url,
+            credentials,
+            body: None,
+            timeout: Duration::from_secs(10),
+        }
     }
 
     pub fn post(url: &'a str, credentials: &'a HeaderMap, body: String) -> Self {
-        Self { method: Method::POST, body: Some(body), ..Self::get(url, credentials) }
+        Self {
+            method: Method::POST,
+            body: Some(body),
+            ..Self::get(url, credentials)
+        }
     }
 }
 
 /// The part of a client's headers that goes with requests made on its behalf.
 pub fn credentials(headers: &HeaderMap) -> HeaderMap {
-    KEY_HEADERS.into_iter().filter_map(|name| Some((name.clone(), headers.get(name)?.clone()))).collect()
+    KEY_HEADERS
+        .into_iter()
+        .filter_map(|name| Some((name.clone(), headers.get(name)?.clone())))
+        .collect()
 }

@@ -57,18 +57,27 @@ pub(super) enum SendError {
 
 impl Connection {
     fn drive(&mut self, cx: &mut Context) {
-        self.driver.take_if(|driver| driver.as_mut().poll(cx).is_ready());
+        self.driver
+            .take_if(|driver| driver.as_mut().poll(cx).is_ready());
     }
 
     /// Only the connection can make `poll` ready, so only the connection needs to wake us.
-    fn poll_with<T>(&mut self, cx: &mut Context, mut poll: impl FnMut(&mut Context) -> Poll<T>) -> Poll<T> {
+    fn poll_with<T>(
+        &mut self,
+        cx: &mut Context,
+        mut poll: impl FnMut(&mut Context) -> Poll<T>,
+    ) -> Poll<T> {
         let quiet = &mut Context::from_waker(Waker::noop());
         if let Poll::Ready(ready) = poll(quiet) {
             return Poll::Ready(ready);
         }
         self.drive(cx);
         // tokio may also hold `poll` back for the sake of other tasks, and then wakes through this context.
-        if tokio::task::coop::has_budget_remaining() { poll(quiet) } else { poll(cx) }
+        if tokio::task::coop::has_budget_remaining() {
+            poll(quiet)
+        } else {
+            poll(cx)
+        }
     }
 
     fn is_usable(&mut self) -> bool {
@@ -100,11 +109,19 @@ impl Pool {
             .transpose()
             .map_err(io::Error::other)?
             .map(|tls| tls.https_only().enable_http1().wrap_connector(tcp.clone()));
-        let pool =
-            Arc::new(Self { origin: origin.parse().map_err(io::Error::other)?, tcp, tls, idle: Mutex::default() });
+        let pool = Arc::new(Self {
+            origin: origin.parse().map_err(io::Error::other)?,
+            tcp,
+            tls,
+            idle: Mutex::default(),
+        });
         let swept = Arc::downgrade(&pool);
         tokio::spawn(async move {
-            while swept.upgrade().map(|pool| pool.idle().retain(|(_, since)| since.elapsed() < IDLE)).is_some() {
+            while swept
+                .upgrade()
+                .map(|pool| pool.idle().retain(|(_, since)| since.elapsed() < IDLE))
+                .is_some()
+            {
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
         });
@@ -123,10 +140,19 @@ impl Pool {
     pub(super) async fn connect(&self) -> io::Result<Connection> {
         let start = Instant::now();
         let stream: MaybeHttpsStream<TokioIo<TcpStream>> = match &self.tls {
-            Some(tls) => tokio::time::timeout(net::CONNECT_LIMIT * 2, tls.clone().oneshot(self.origin.clone()))
-                .await?
-                .map_err(io::Error::other)?,
-            None => self.tcp.clone().oneshot(self.origin.clone()).await.map_err(io::Error::other)?.into(),
+            Some(tls) => tokio::time::timeout(
+                net::CONNECT_LIMIT * 2,
+                tls.clone().oneshot(self.origin.clone()),
+            )
+            .await?
+            .map_err(io::Error::other)?,
+            None => self
+                .tcp
+                .clone()
+                .oneshot(self.origin.clone())
+                .await
+                .map_err(io::Error::other)?
+                .into(),
         };
         let latency = start.elapsed();
         let has_answered = Arc::new(AtomicBool::new(false));
@@ -137,8 +163,15 @@ impl Pool {
                 flag.store(true, Ordering::Relaxed);
             }
         });
-        let (sender, driver) = http1::handshake(TokioIo::new(watched)).await.map_err(io::Error::other)?;
-        Ok(Connection { sender, driver: Some(Box::pin(driver.with_upgrades())), has_answered, latency })
+        let (sender, driver) = http1::handshake(TokioIo::new(watched))
+            .await
+            .map_err(io::Error::other)?;
+        Ok(Connection {
+            sender,
+            driver: Some(Box::pin(driver.with_upgrades())),
+            has_answered,
+            latency,
+        })
     }
 
     pub(super) async fn send(
@@ -150,9 +183,11 @@ impl Pool {
         connection.has_answered.store(false, Ordering::Relaxed);
         let mut response = std::pin::pin!(connection.sender.send_request(request));
         match poll_fn(|cx| connection.poll_with(cx, |cx| response.as_mut().poll(cx))).await {
-            Ok(response) => {
-                Ok(response.map(|body| ResponseBody { body, connection: Some(connection), pool: self.clone() }))
-            }
+            Ok(response) => Ok(response.map(|body| ResponseBody {
+                body,
+                connection: Some(connection),
+                pool: self.clone(),
+            })),
             Err(why)
                 if !connection.has_answered.load(Ordering::Relaxed)
                     && start.elapsed() < connection.latency + AT_ONCE =>
@@ -175,13 +210,25 @@ impl Body for ResponseBody {
     type Data = Bytes;
     type Error = hyper::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let Self { body, connection, pool } = &mut *self;
-        let Some(live) = connection else { return Poll::Ready(None) };
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let Self {
+            body,
+            connection,
+            pool,
+        } = &mut *self;
+        let Some(live) = connection else {
+            return Poll::Ready(None);
+        };
         let frame = ready!(live.poll_with(cx, |cx| Pin::new(&mut *body).poll_frame(cx)));
         if frame.is_none() || body.is_end_stream() {
-            let ended = connection.take().and_then(|mut connection| connection.is_usable().then_some(connection));
-            pool.idle().extend(ended.map(|connection| (connection, Instant::now())));
+            let ended = connection
+                .take()
+                .and_then(|mut connection| connection.is_usable().then_some(connection));
+            pool.idle()
+                .extend(ended.map(|connection| (connection, Instant::now())));
         }
         Poll::Ready(frame)
     }

@@ -68,9 +68,18 @@ impl<S: AsRef<[u8]>> Document<S> {
         let text = simdutf8::basic::from_utf8(source.as_ref()).map_err(|_| Error::Syntax)?;
         u32::try_from(text.len()).map_err(|_| Error::Syntax)?;
         let limit = MAX_VALUES.min(FREE_VALUES + text.len() / BYTES_FOR_A_VALUE);
-        let mut builder = Builder { text, at: 0, nodes: Vec::with_capacity(24), limit };
+        let mut builder = Builder {
+            text,
+            at: 0,
+            nodes: Vec::with_capacity(24),
+            limit,
+        };
         let mut parser = serde_json::Deserializer::from_str(text);
-        let root = Reader { builder: &mut builder, node: Node::default(), shape: Some(shape) };
+        let root = Reader {
+            builder: &mut builder,
+            node: Node::default(),
+            shape: Some(shape),
+        };
         match root.deserialize(&mut parser).and_then(|()| parser.end()) {
             Ok(()) => {
                 let nodes = builder.nodes;
@@ -90,7 +99,11 @@ impl<S: AsRef<[u8]>> Document<S> {
     }
 
     pub fn at(&self, place: Place) -> Json<'_> {
-        Json { source: self.source.as_ref(), nodes: &self.nodes, index: place.0 as usize }
+        Json {
+            source: self.source.as_ref(),
+            nodes: &self.nodes,
+            index: place.0 as usize,
+        }
     }
 }
 
@@ -151,13 +164,19 @@ impl<'a> Json<'a> {
     }
 
     pub fn has_key(self, key: &str) -> bool {
-        if self.node().key_has_escapes { self.key().decode() == key } else { self.key().escaped() == key.as_bytes() }
+        if self.node().key_has_escapes {
+            self.key().decode() == key
+        } else {
+            self.key().escaped() == key.as_bytes()
+        }
     }
 
     /// The members of an object, or the elements of an array.
     pub fn children(self) -> impl Iterator<Item = Self> {
         debug_assert!(
-            self.node().is_open || !(self.is_array() || self.is_object()) || self.node().key.range().is_empty(),
+            self.node().is_open
+                || !(self.is_array() || self.is_object())
+                || self.node().key.range().is_empty(),
             "the shape does not open {}",
             self.key().decode()
         );
@@ -167,7 +186,10 @@ impl<'a> Json<'a> {
             if next > end {
                 return None;
             }
-            let child = Self { index: next, ..self };
+            let child = Self {
+                index: next,
+                ..self
+            };
             next += 1 + child.node().descendants as usize;
             Some(child)
         })
@@ -185,11 +207,18 @@ impl<'a> Json<'a> {
 
     /// The elements of the array `key`; none when it is anything else.
     pub fn items(self, key: &str) -> impl Iterator<Item = Self> + use<'a> {
-        self.get(key).filter(|value| value.is_array()).into_iter().flat_map(Self::children)
+        self.get(key)
+            .filter(|value| value.is_array())
+            .into_iter()
+            .flat_map(Self::children)
     }
 
     pub fn text(self) -> Option<Text<'a>> {
-        if self.raw().starts_with(b"\"") { Some(Text(self.raw())) } else { None }
+        if self.raw().starts_with(b"\"") {
+            Some(Text(self.raw()))
+        } else {
+            None
+        }
     }
 
     /// The string `key`; empty when there is none.
@@ -204,7 +233,9 @@ impl<'a> Json<'a> {
     /// This object with members set to raw JSON or, for `None`, taken out. The other values keep their bytes.
     pub fn with(self, changes: &[(&str, Option<&str>)]) -> String {
         let mut out = String::from("{");
-        let mut add = |key: &str, value: &str| out.extend([if out.len() > 1 { "," } else { "" }, key, ":", value]);
+        let mut add = |key: &str, value: &str| {
+            out.extend([if out.len() > 1 { "," } else { "" }, key, ":", value])
+        };
         for child in self.children() {
             match changes.iter().find(|(key, _)| child.has_key(key)) {
                 Some((_, Some(value))) => add(&lossy(child.key().0), value),
@@ -302,13 +333,20 @@ struct Builder<'a> {
 impl Builder<'_> {
     fn next_token(&self) -> usize {
         let rest = &self.text.as_bytes()[self.at..];
-        self.at + rest.iter().take_while(|byte| matches!(byte, b' ' | b'\n' | b'\r' | b'\t' | b',' | b':')).count()
+        self.at
+            + rest
+                .iter()
+                .take_while(|byte| matches!(byte, b' ' | b'\n' | b'\r' | b'\t' | b',' | b':'))
+                .count()
     }
 
     fn pass(&mut self, value: &RawValue) -> Span {
         let start = value.get().as_ptr().addr() - self.text.as_ptr().addr();
         self.at = start + value.get().len();
-        Span { start: start as u32, end: self.at as u32 }
+        Span {
+            start: start as u32,
+            end: self.at as u32,
+        }
     }
 }
 
@@ -324,7 +362,11 @@ impl<'a> DeserializeSeed<'a> for Reader<'_, 'a> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'a>>(self, parser: D) -> Result<(), D::Error> {
-        let Self { builder, mut node, shape } = self;
+        let Self {
+            builder,
+            mut node,
+            shape,
+        } = self;
         let index = builder.nodes.len();
         builder.nodes.push(node);
         if index >= builder.limit {
@@ -342,9 +384,15 @@ impl<'a> DeserializeSeed<'a> for Reader<'_, 'a> {
             && node.is_open
         {
             builder.at = start + 1;
-            parser.deserialize_any(Children { builder: &mut *builder, shape })?;
+            parser.deserialize_any(Children {
+                builder: &mut *builder,
+                shape,
+            })?;
             builder.at = builder.next_token() + 1;
-            node.value = Span { start: start as u32, end: builder.at as u32 };
+            node.value = Span {
+                start: start as u32,
+                end: builder.at as u32,
+            };
             node.descendants = (builder.nodes.len() - index - 1) as u32;
         } else {
             node.value = builder.pass(de::Deserialize::deserialize(parser)?);
@@ -368,7 +416,14 @@ impl<'a> Visitor<'a> for Children<'_, 'a> {
 
     fn visit_seq<A: SeqAccess<'a>>(self, mut elements: A) -> Result<(), A::Error> {
         let shape = Some(self.shape);
-        while elements.next_element_seed(Reader { builder: self.builder, node: Node::default(), shape })?.is_some() {}
+        while elements
+            .next_element_seed(Reader {
+                builder: self.builder,
+                node: Node::default(),
+                shape,
+            })?
+            .is_some()
+        {}
         Ok(())
     }
 
@@ -376,10 +431,29 @@ impl<'a> Visitor<'a> for Children<'_, 'a> {
         while let Some(key) = members.next_key::<&RawValue>()? {
             let name = Text(key.get().as_bytes());
             let key_has_escapes = name.0.contains(&b'\\');
-            let is_named = |opened: &str| if key_has_escapes { name.decode() == opened } else { name.is(opened) };
-            let shape = self.shape.0.iter().find(|(opened, _)| is_named(opened)).map(|(_, shape)| shape);
-            let node = Node { key: self.builder.pass(key), key_has_escapes, ..Node::default() };
-            members.next_value_seed(Reader { builder: self.builder, node, shape })?;
+            let is_named = |opened: &str| {
+                if key_has_escapes {
+                    name.decode() == opened
+                } else {
+                    name.is(opened)
+                }
+            };
+            let shape = self
+                .shape
+                .0
+                .iter()
+                .find(|(opened, _)| is_named(opened))
+                .map(|(_, shape)| shape);
+            let node = Node {
+                key: self.builder.pass(key),
+                key_has_escapes,
+                ..Node::default()
+            };
+            members.next_value_seed(Reader {
+                builder: self.builder,
+                node,
+                shape,
+            })?;
         }
         Ok(())
     }
@@ -393,25 +467,50 @@ mod tests {
 
     #[test]
     fn keys_are_read_as_servers_read_them() {
-        let document = Document::parse(r#"{"model":"a","mod\u0065l":"b\ud83d\udcce\ud83d"}"#, &SHAPE).unwrap();
-        assert!(document.root().text_at("model").decode().starts_with("b📎\u{fffd}"));
+        let document = Document::parse(
+            r#"{"model":"a","mod\u0065l":"b\ud83d\udcce\ud83d"}"#,
+            &SHAPE,
+        )
+        .unwrap();
+        assert!(
+            document
+                .root()
+                .text_at("model")
+                .decode()
+                .starts_with("b📎\u{fffd}")
+        );
     }
 
     #[test]
     fn changed_members_are_set_in_place_and_the_rest_keep_their_bytes() {
-        let document = Document::parse(r#"{ "a": 0.70, "b": 1, "list": [ {} ], "c": 2 }"#, &SHAPE).unwrap();
+        let document =
+            Document::parse(r#"{ "a": 0.70, "b": 1, "list": [ {} ], "c": 2 }"#, &SHAPE).unwrap();
         let changes = [("b", None), ("c", Some("3")), ("d", Some("4")), ("e", None)];
-        assert_eq!(document.root().with(&changes), r#"{"a":0.70,"list":[ {} ],"c":3,"d":4}"#);
+        assert_eq!(
+            document.root().with(&changes),
+            r#"{"a":0.70,"list":[ {} ],"c":3,"d":4}"#
+        );
     }
 
     #[test]
     fn depth_is_free_and_breadth_is_capped() {
-        let parse =
-            |list: String| Document::parse(format!("{{\"list\":{list}}}"), &SHAPE).map(|document| document.nodes.len());
+        let parse = |list: String| {
+            Document::parse(format!("{{\"list\":{list}}}"), &SHAPE)
+                .map(|document| document.nodes.len())
+        };
         assert_eq!(parse("[".repeat(100_000) + &"]".repeat(100_000)), Ok(3));
-        assert_eq!(parse(format!("[{}1]", "123456,".repeat(100_000))), Ok(100_003));
-        assert_eq!(parse(format!("[{}1]", "1,".repeat(100_000))), Err(Error::TooManyValues));
-        assert_eq!(parse(format!("[{}1]", "123456,".repeat(MAX_VALUES))), Err(Error::TooManyValues));
+        assert_eq!(
+            parse(format!("[{}1]", "123456,".repeat(100_000))),
+            Ok(100_003)
+        );
+        assert_eq!(
+            parse(format!("[{}1]", "1,".repeat(100_000))),
+            Err(Error::TooManyValues)
+        );
+        assert_eq!(
+            parse(format!("[{}1]", "123456,".repeat(MAX_VALUES))),
+            Err(Error::TooManyValues)
+        );
         assert_eq!(parse("[1,]".into()), Err(Error::Syntax));
     }
 

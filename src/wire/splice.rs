@@ -25,7 +25,8 @@ impl Runs {
         if range.len() < COPY_BELOW {
             self.copy(&source[range]);
         } else {
-            self.done.extend([self.short.split().freeze(), source.slice(range)]);
+            self.done
+                .extend([self.short.split().freeze(), source.slice(range)]);
         }
     }
 
@@ -49,7 +50,10 @@ pub struct Splices<'a> {
 
 impl<'a> Splices<'a> {
     pub fn new(source: &'a Bytes) -> Self {
-        Self { source, edits: Vec::with_capacity(8) }
+        Self {
+            source,
+            edits: Vec::with_capacity(8),
+        }
     }
 
     fn insert(&mut self, at: usize, raw: impl IntoIterator<Item = Bytes>) {
@@ -63,14 +67,20 @@ impl<'a> Splices<'a> {
 
     /// Adds to the end of an object or array that is not empty.
     pub fn append(&mut self, container: Json, raw: impl IntoIterator<Item = Bytes>) {
-        self.insert(container.range().end - 1, [Bytes::from_static(b",")].into_iter().chain(raw));
+        self.insert(
+            container.range().end - 1,
+            [Bytes::from_static(b",")].into_iter().chain(raw),
+        );
     }
 
     /// Sets a member of an object that is not empty. `key` must need no escaping.
     pub fn set(&mut self, object: Json, key: &'static str, raw: impl IntoIterator<Item = Bytes>) {
         match object.member(key) {
             Some(old) => self.replace(old, raw),
-            None => self.append(object, ["\"", key, "\":"].map(Bytes::from).into_iter().chain(raw)),
+            None => self.append(
+                object,
+                ["\"", key, "\":"].map(Bytes::from).into_iter().chain(raw),
+            ),
         }
     }
 
@@ -78,7 +88,10 @@ impl<'a> Splices<'a> {
     pub fn finish(mut self) -> Vec<Bytes> {
         self.edits.sort_by_key(|(range, _)| range.start);
         let size = self.source.len() + self.edits.iter().map(|(_, raw)| raw.len()).sum::<usize>();
-        let mut runs = Runs { done: Vec::new(), short: BytesMut::with_capacity(size.min(COPY_BELOW)) };
+        let mut runs = Runs {
+            done: Vec::new(),
+            short: BytesMut::with_capacity(size.min(COPY_BELOW)),
+        };
         let mut at = 0;
         for (range, raw) in &self.edits {
             runs.share(self.source, at..range.start);
@@ -97,8 +110,9 @@ mod tests {
 
     #[test]
     fn values_keep_their_bytes_through_an_edit() {
-        let source =
-            Bytes::from(r#" { "t": 0.70, "list" : [ { "a": "\ud83d" } , [ ] , { } ], "n":18446744073709551616 } "#);
+        let source = Bytes::from(
+            r#" { "t": 0.70, "list" : [ { "a": "\ud83d" } , [ ] , { } ], "n":18446744073709551616 } "#,
+        );
         let document = Document::parse(&source, &Shape(&[("list", Shape::FLAT)])).unwrap();
         let root = document.root();
         let mut splices = Splices::new(&source);

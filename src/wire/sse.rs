@@ -20,7 +20,10 @@ pub struct Framer {
 impl Framer {
     /// Takes the next whole event, with its blank line, off the front of `chunk`. When there is none, what is left of
     /// the chunk is kept for the next call. The events, joined, are the stream.
-    pub fn next<'c>(&mut self, chunk: &mut &'c [u8]) -> Result<Option<Cow<'c, [u8]>>, EventTooLarge> {
+    pub fn next<'c>(
+        &mut self,
+        chunk: &mut &'c [u8],
+    ) -> Result<Option<Cow<'c, [u8]>>, EventTooLarge> {
         let end = self.find_end(chunk);
         let (event, rest) = chunk.split_at(end.unwrap_or(chunk.len()));
         *chunk = rest;
@@ -50,7 +53,11 @@ impl Framer {
             self.in_line = false;
             at += length;
             self.after_cr = chunk[at..] == *b"\r";
-            at += if chunk[at..].starts_with(b"\r\n") { 2 } else { 1 };
+            at += if chunk[at..].starts_with(b"\r\n") {
+                2
+            } else {
+                1
+            };
             if blank {
                 return Some(at);
             }
@@ -81,7 +88,10 @@ impl<'a> Event<'a> {
                 (Some(value), Some(data)) => data.to_mut().extend(["\n", value]),
                 (Some(value), None) => data = Some(Cow::Borrowed(value)),
                 (None, _) => {
-                    stray |= !line.is_empty() && ![":", "event:", "id:", "retry:"].iter().any(|f| line.starts_with(f));
+                    stray |= !line.is_empty()
+                        && ![":", "event:", "id:", "retry:"]
+                            .iter()
+                            .any(|f| line.starts_with(f));
                 }
             }
         }
@@ -121,14 +131,20 @@ mod tests {
     #[test]
     fn every_line_ending_and_a_bom_are_read() {
         let stream = "\u{feff}data: a\r\n\r\n: ping\n\ndata:b\rdata: c\r\rdata: d";
-        assert_eq!(data(&frame(stream.as_bytes().chunks(1))), ["a", "b\nc", "d"]);
+        assert_eq!(
+            data(&frame(stream.as_bytes().chunks(1))),
+            ["a", "b\nc", "d"]
+        );
     }
 
     #[test]
     fn an_endless_event_is_refused() {
         let mut framer = Framer::default();
         let megabyte = vec![b'x'; 1 << 20];
-        assert_eq!((0..20).position(|_| framer.next(&mut &megabyte[..]).is_err()), Some(16));
+        assert_eq!(
+            (0..20).position(|_| framer.next(&mut &megabyte[..]).is_err()),
+            Some(16)
+        );
     }
 
     proptest! {

@@ -9,12 +9,20 @@ pub fn shorten(text: &str, limit: usize) -> String {
     let mut short = String::new();
     // Nothing this far in can be needed, and the text may be megabytes of one word.
     let (text, _) = text.split_at(text.floor_char_boundary(limit.saturating_mul(64)));
-    for word in text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty()) {
+    for word in text
+        .split(|c: char| c.is_whitespace() || c.is_control())
+        .filter(|word| !word.is_empty())
+    {
         let room = limit.saturating_sub(short.chars().count() + 1);
         if word.chars().nth(room).is_some() && !short.is_empty() {
             break;
         }
-        short.extend((!short.is_empty()).then_some(' ').into_iter().chain(word.chars().take(room)));
+        short.extend(
+            (!short.is_empty())
+                .then_some(' ')
+                .into_iter()
+                .chain(word.chars().take(room)),
+        );
     }
     short
 }

@@ -7,12 +7,23 @@ use crate::upstream::refusal::ImageFault;
 pub fn drawn(names: &[String], settings: &str, verdicts: &[String], lost: &[String]) -> String {
     let what = match names {
         [name] => format!("Done: the picture (named {name}) is"),
-        _ => format!("Done: {} pictures (named {}) are", names.len(), names.join(", ")),
+        _ => format!(
+            "Done: {} pictures (named {}) are",
+            names.len(),
+            names.join(", ")
+        ),
     };
-    let review = if verdicts.is_empty() { String::new() } else { format!(" Review: {}.", verdicts.join("; ")) };
+    let review = if verdicts.is_empty() {
+        String::new()
+    } else {
+        format!(" Review: {}.", verdicts.join("; "))
+    };
     let lost = match lost {
         [] => String::new(),
-        [why, ..] => format!(" Other outputs that are missing, as the user has been told: {} ({why}).", lost.len()),
+        [why, ..] => format!(
+            " Other outputs that are missing, as the user has been told: {} ({why}).",
+            lost.len()
+        ),
     };
     format!(
         "{what} already shown to the user. Settings: {settings}.{review}{lost} You have not seen it, so do not describe \
@@ -21,11 +32,15 @@ pub fn drawn(names: &[String], settings: &str, verdicts: &[String], lost: &[Stri
 }
 
 pub fn not_drawn(why: &str) -> String {
-    format!("Nothing was drawn: {why}. The user has been shown this error. Do not say that there is a picture.")
+    format!(
+        "Nothing was drawn: {why}. The user has been shown this error. Do not say that there is a picture."
+    )
 }
 
-pub const DO_NOT_RESTART: &str = "Someone stopped it on purpose: do not start it again unless the user asks.";
-pub const REPEAT: &str = "Not drawn: you have already made this call in this answer. Answer in text now.";
+pub const DO_NOT_RESTART: &str =
+    "Someone stopped it on purpose: do not start it again unless the user asks.";
+pub const REPEAT: &str =
+    "Not drawn: you have already made this call in this answer. Answer in text now.";
 
 pub fn no_such_tool(name: &str, ours: &[&str]) -> String {
     format!(
@@ -47,11 +62,17 @@ pub const AFTER_PICTURE: &str = "Here it is.";
 pub const NO_ANSWER: &str = "[No answer was given, and nothing was drawn.]";
 
 pub fn picture_was_here(description: &str) -> String {
-    format!("[A picture was drawn and shown to the user here{}. It is not part of this message.]", about(description))
+    format!(
+        "[A picture was drawn and shown to the user here{}. It is not part of this message.]",
+        about(description)
+    )
 }
 
 pub fn image_was_here(alt: &str) -> String {
-    format!("[An image stood here{}. It is not part of this message, and you have not seen it.]", about(alt))
+    format!(
+        "[An image stood here{}. It is not part of this message, and you have not seen it.]",
+        about(alt)
+    )
 }
 
 fn about(text: &str) -> String {
@@ -69,11 +90,15 @@ pub fn results_as_text(results: &[&str]) -> String {
 }
 pub const CALLING: &str = "I am using the drawing tool.";
 
-pub const PICTURE_ATTACHED: &str = "[The last picture that you drew is attached. The user did not send it.]";
+pub const PICTURE_ATTACHED: &str =
+    "[The last picture that you drew is attached. The user did not send it.]";
 
 pub fn images_removed(count: usize, fault: ImageFault) -> String {
-    let (what, them) =
-        if count == 1 { ("An image was".into(), "it") } else { (format!("{count} images were"), "them") };
+    let (what, them) = if count == 1 {
+        ("An image was".into(), "it")
+    } else {
+        (format!("{count} images were"), "them")
+    };
     let why = match fault {
         ImageFault::Blind => "you cannot see images",
         other => super::user::refused_because(other),
@@ -94,8 +119,15 @@ pub fn review_request(instructions: &str, prompt: &str) -> String {
 }
 
 pub fn verdict(attempt: usize, keep: bool, reason: &str) -> String {
-    let reason = if reason.is_empty() { String::new() } else { format!(" ({})", shorten(reason, 160)) };
-    format!("try {attempt} was {}{reason}", if keep { "kept" } else { "rejected" })
+    let reason = if reason.is_empty() {
+        String::new()
+    } else {
+        format!(" ({})", shorten(reason, 160))
+    };
+    format!(
+        "try {attempt} was {}{reason}",
+        if keep { "kept" } else { "rejected" }
+    )
 }
 
 pub const NO_VERDICT: &str = "the reviewer gave no clear verdict";

@@ -12,23 +12,30 @@ pub fn name_for(purpose: Purpose) -> &'static str {
     }
 }
 
-pub const DRAW: &str =
-    "Draws a picture when the user asks for one. Most messages need no picture: answer them directly in plain text.";
-pub const REDRAW: &str = "It cannot alter a picture: for a change, call it again with the whole new description.";
+pub const DRAW: &str = "Draws a picture when the user asks for one. Most messages need no picture: answer them directly in plain text.";
+pub const REDRAW: &str =
+    "It cannot alter a picture: for a change, call it again with the whole new description.";
 pub const PROMPT: &str = "What the picture shows, in English: subject, setting, style.";
 
 pub const EDIT: &str = "Changes a picture in this conversation when the user asks for that, even if you cannot see it.";
-pub const EDIT_INSTRUCTION: &str = "The change to make, as an instruction in English, such as \"give the frog a hat\".";
-pub const EDIT_DESCRIPTION: &str = "A description of the new picture that includes the requested change, in English.";
+pub const EDIT_INSTRUCTION: &str =
+    "The change to make, as an instruction in English, such as \"give the frog a hat\".";
+pub const EDIT_DESCRIPTION: &str =
+    "A description of the new picture that includes the requested change, in English.";
 pub const PICTURE: &str = "Leave out for the latest picture. For an earlier one, give the name from its result, or \
                            its number in this conversation, from 1.";
 
-pub const SEED: &str =
-    "Leave out for a new picture. Give it only if the user names a seed or wants an earlier one again.";
+pub const SEED: &str = "Leave out for a new picture. Give it only if the user names a seed or wants an earlier one again.";
 
 pub fn negative(default: &str) -> String {
-    let default = if default.is_empty() { "empty".into() } else { format!("\"{}\"", super::shorten(default, 80)) };
-    format!("Only if the user says to leave something out of the picture: that thing. Default {default}.")
+    let default = if default.is_empty() {
+        "empty".into()
+    } else {
+        format!("\"{}\"", super::shorten(default, 80))
+    };
+    format!(
+        "Only if the user says to leave something out of the picture: that thing. Default {default}."
+    )
 }
 
 pub fn width(default: u32, short: u32, long: u32, (least, most): (f64, f64)) -> String {
@@ -39,19 +46,27 @@ pub fn width(default: u32, short: u32, long: u32, (least, most): (f64, f64)) -> 
 }
 
 pub fn height(default: u32, (least, most): (f64, f64)) -> String {
-    format!("Pixels, default {default}, range {least}-{most}. More than the width for a tall picture.")
+    format!(
+        "Pixels, default {default}, range {least}-{most}. More than the width for a tall picture."
+    )
 }
 
 pub fn steps(default: u32, (least, most): (f64, f64)) -> String {
-    format!("More is finer and slower. Change only if asked. Default {default}, range {least}-{most}.")
+    format!(
+        "More is finer and slower. Change only if asked. Default {default}, range {least}-{most}."
+    )
 }
 
 pub fn cfg(default: f64, (least, most): (f64, f64)) -> String {
-    format!("Higher follows the prompt more strictly. Change only if asked. Default {default}, range {least}-{most}.")
+    format!(
+        "Higher follows the prompt more strictly. Change only if asked. Default {default}, range {least}-{most}."
+    )
 }
 
 pub fn denoise(default: f64, (least, most): (f64, f64)) -> String {
-    format!("How much is repainted: lower keeps more of the source. Default {default}, range {least}-{most}.")
+    format!(
+        "How much is repainted: lower keeps more of the source. Default {default}, range {least}-{most}."
+    )
 }
 
 pub fn sampler(default: &str) -> String {
@@ -67,5 +82,7 @@ pub fn model(default: &str) -> String {
 }
 
 pub fn workflow(default: &str, described: &str) -> String {
-    format!("Default {default}; each has its own default size and steps. {described}").trim_end().to_owned()
+    format!("Default {default}; each has its own default size and steps. {described}")
+        .trim_end()
+        .to_owned()
 }

@@ -16,7 +16,8 @@ fn inert(text: &str) -> String {
     let mut out = String::new();
     let mut letters = text.chars().peekable();
     while let Some(letter) = letters.next() {
-        let in_word = out.ends_with(char::is_alphanumeric) && letters.peek().is_some_and(|next| next.is_alphanumeric());
+        let in_word = out.ends_with(char::is_alphanumeric)
+            && letters.peek().is_some_and(|next| next.is_alphanumeric());
         if "\\`*[]<&~|$".contains(letter) || (letter == '_' && !in_word) {
             out.push('\\');
         }
@@ -32,8 +33,14 @@ pub fn warning(text: &str) -> String {
 /// Alt text of letters, digits and mild punctuation only: frontends disagree on how anything else is escaped.
 pub fn alt(prompt: &str) -> String {
     let is_mild = |c: char| !c.is_ascii() || c.is_ascii_alphanumeric() || ",.-".contains(c);
-    let mild: String = prompt.chars().take(400).map(|c| if is_mild(c) { c } else { ' ' }).collect();
-    Some(shorten(&mild, 80)).filter(|alt| !alt.is_empty()).unwrap_or_else(|| "picture".into())
+    let mild: String = prompt
+        .chars()
+        .take(400)
+        .map(|c| if is_mild(c) { c } else { ' ' })
+        .collect();
+    Some(shorten(&mild, 80))
+        .filter(|alt| !alt.is_empty())
+        .unwrap_or_else(|| "picture".into())
 }
 
 pub fn refused_because(fault: ImageFault) -> &'static str {
@@ -50,8 +57,15 @@ pub fn refused_because(fault: ImageFault) -> &'static str {
 }
 
 pub fn images_removed(count: usize, fault: ImageFault) -> String {
-    let what = if count == 1 { "1 image".into() } else { format!("{count} images") };
-    format!("> {CLIP}the model did not get {what}, because {}.", refused_because(fault))
+    let what = if count == 1 {
+        "1 image".into()
+    } else {
+        format!("{count} images")
+    };
+    format!(
+        "> {CLIP}the model did not get {what}, because {}.",
+        refused_because(fault)
+    )
 }
 
 pub fn not_drawn(why: &str) -> String {
@@ -95,12 +109,16 @@ pub const OUT_OF_TOKENS: &str = "the model ran out of tokens before it said anyt
 pub const BAD_ARGUMENTS: &str = "the call's arguments are not a JSON object";
 pub const NOTHING_TO_EDIT: &str = "there is no picture in this conversation to edit";
 pub const SOURCE_GONE: &str = "the picture to edit is not stored here. Attach it";
-pub const DEAD_LINK_SKIPPED: &str = "the latest link leads to no stored picture, so the picture before it is edited";
+pub const DEAD_LINK_SKIPPED: &str =
+    "the latest link leads to no stored picture, so the picture before it is edited";
 pub const MADE_UP_LINK: &str = "the model made up a link to a picture. No such picture was drawn";
-pub const CALLS_FAILED: &str = "the server failed on a tool call twice, so the model answers without the drawing tool";
-pub const TOO_MANY_ROUNDS: &str = "the model kept calling the drawing tool, so its answer was ended here";
+pub const CALLS_FAILED: &str =
+    "the server failed on a tool call twice, so the model answers without the drawing tool";
+pub const TOO_MANY_ROUNDS: &str =
+    "the model kept calling the drawing tool, so its answer was ended here";
 pub const STREAM_CUT: &str = "the upstream's stream ended in the middle";
-pub const BLIND_AND_STRUCTURED: &str = "this model cannot see images, and a structured answer has no room to say so";
+pub const BLIND_AND_STRUCTURED: &str =
+    "this model cannot see images, and a structured answer has no room to say so";
 
 pub const WAITING_FOR_GPU: &str = "Waiting for the GPU";
 pub const WAITING_FOR_ANSWERS: &str = "Waiting for other answers to finish";

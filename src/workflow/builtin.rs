@@ -55,7 +55,8 @@ impl Pattern {
     /// How well `name` fits, where 0 is best.
     fn rank(&self, name: &str) -> Option<usize> {
         let has = |part: &String| name.contains(part);
-        let fits = (self.also.is_empty() || self.also.iter().any(has)) && !self.unlike.iter().any(has);
+        let fits =
+            (self.also.is_empty() || self.also.iter().any(has)) && !self.unlike.iter().any(has);
         self.like.iter().position(has).filter(|_| fits)
     }
 }
@@ -63,8 +64,15 @@ impl Pattern {
 impl Models {
     /// A name as the patterns see it.
     fn plain(&self, name: &str) -> String {
-        let name = format!("/{}", name.to_lowercase().replace('\\', "/").replace(['-', '_', '.', ' '], ""));
-        self.not_xl.iter().fold(name, |name, word| name.replace(word, &word.replace("xl", "x l")))
+        let name = format!(
+            "/{}",
+            name.to_lowercase()
+                .replace('\\', "/")
+                .replace(['-', '_', '.', ' '], "")
+        );
+        self.not_xl.iter().fold(name, |name, word| {
+            name.replace(word, &word.replace("xl", "x l"))
+        })
     }
 
     fn family_of(&self, checkpoint: &str, installed: &Installed) -> Option<&str> {
@@ -75,7 +83,9 @@ impl Models {
             Some(Architecture::Unnamed) | None => ("", &self.checkpoints[..]),
         };
         let label = self.plain(&format!("{architecture}/{checkpoint}"));
-        let fitting = patterns.iter().find(|pattern| pattern.rank(&label).is_some())?;
+        let fitting = patterns
+            .iter()
+            .find(|pattern| pattern.rank(&label).is_some())?;
         Some(&fitting.family)
     }
 
@@ -83,11 +93,15 @@ impl Models {
     fn adapt(&self, graph: &Graph, installed: &Installed) -> Option<Graph> {
         let mut adapted = graph.clone();
         for input in graph.inputs() {
-            let Some(pattern) = input.value.as_str().and_then(|file| self.files.get(file)) else { continue };
+            let Some(pattern) = input.value.as_str().and_then(|file| self.files.get(file)) else {
+                continue;
+            };
             let files = installed.choices(input.class, input.name)?.iter();
             let rank = |file: &str| {
                 let name = self.plain(file.rsplit(['/', '\\']).next()?);
-                pattern.rank(&name).filter(|_| !self.quantised.iter().any(|sign| name.contains(sign)))
+                pattern
+                    .rank(&name)
+                    .filter(|_| !self.quantised.iter().any(|sign| name.contains(sign)))
             };
             let (_, best) = files.filter_map(|file| Some((rank(file)?, file))).min()?;
             adapted.set(input.node, input.name, best.as_str().into());
@@ -106,12 +120,22 @@ pub fn available(installed: &Installed) -> Vec<Workflow> {
     let models: Models = toml::from_str(MODELS).expect(TESTED);
     let build = |&(name, family): &(&str, &str)| {
         let family: Family = toml::from_str(family).expect(TESTED);
-        let (_, graph) =
-            GRAPHS.iter().find(|(graph, _)| *graph == family.graph.as_deref().unwrap_or(name)).expect(TESTED);
+        let (_, graph) = GRAPHS
+            .iter()
+            .find(|(graph, _)| *graph == family.graph.as_deref().unwrap_or(name))
+            .expect(TESTED);
         let graph = models.adapt(&Graph::parse(graph).expect(TESTED), installed)?;
-        let mut workflow = Workflow::new(name, graph, family.sidecar).expect(TESTED).with_choices(installed);
-        for (_, checkpoints) in workflow.choices.iter_mut().filter(|(param, _)| *param == Param::Model) {
-            checkpoints.retain(|checkpoint| models.family_of(checkpoint, installed) == family.checkpoints.as_deref());
+        let mut workflow = Workflow::new(name, graph, family.sidecar)
+            .expect(TESTED)
+            .with_choices(installed);
+        for (_, checkpoints) in workflow
+            .choices
+            .iter_mut()
+            .filter(|(param, _)| *param == Param::Model)
+        {
+            checkpoints.retain(|checkpoint| {
+                models.family_of(checkpoint, installed) == family.checkpoints.as_deref()
+            });
         }
         installed.lacks(&workflow).is_empty().then_some(workflow)
     };

@@ -27,7 +27,10 @@ pub type Values = BTreeMap<Param, Value>;
 impl Param {
     pub const ALL: [Self; 12] = {
         use Param::*;
-        [Prompt, Negative, Width, Height, Steps, Cfg, Sampler, Scheduler, Denoise, Seed, Model, Image]
+        [
+            Prompt, Negative, Width, Height, Steps, Cfg, Sampler, Scheduler, Denoise, Seed, Model,
+            Image,
+        ]
     };
 
     pub fn name(self) -> &'static str {
@@ -48,7 +51,9 @@ impl Param {
     }
 
     pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|param| param.name().eq_ignore_ascii_case(name))
+        Self::ALL
+            .into_iter()
+            .find(|param| param.name().eq_ignore_ascii_case(name))
     }
 
     pub fn placeholder(self) -> String {
@@ -67,7 +72,8 @@ fn split(text: &str) -> Option<(&str, &str, &str)> {
     memchr::memchr_iter(b'{', text.as_bytes()).find_map(|start| {
         let (before, rest) = text.split_at(start);
         let inside = rest.strip_prefix("{{")?.trim_start();
-        let (name, rest) = inside.split_at(inside.find(|c: char| !(c.is_alphanumeric() || "_-".contains(c)))?);
+        let (name, rest) =
+            inside.split_at(inside.find(|c: char| !(c.is_alphanumeric() || "_-".contains(c)))?);
         Some((before, name, rest.trim_start().strip_prefix("}}")?)).filter(|_| !name.is_empty())
     })
 }
@@ -75,9 +81,9 @@ fn split(text: &str) -> Option<(&str, &str, &str)> {
 /// The names in the placeholders of a value, at any depth.
 pub(super) fn placeholders(value: &Value) -> Vec<&str> {
     match value {
-        Value::String(text) => {
-            std::iter::successors(split(text), |(_, _, rest)| split(rest)).map(|(_, name, _)| name).collect()
-        }
+        Value::String(text) => std::iter::successors(split(text), |(_, _, rest)| split(rest))
+            .map(|(_, name, _)| name)
+            .collect(),
         Value::Array(items) => items.iter().flat_map(placeholders).collect(),
         Value::Object(members) => members.values().flat_map(placeholders).collect(),
         _ => Vec::new(),
@@ -86,7 +92,9 @@ pub(super) fn placeholders(value: &Value) -> Vec<&str> {
 
 /// A value as it reads inside a text.
 pub fn plain(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+    value
+        .as_str()
+        .map_or_else(|| value.to_string(), str::to_owned)
 }
 
 /// A value that is exactly a placeholder takes the type of what fills it. What is filled in is never scanned again.
@@ -119,11 +127,16 @@ mod tests {
 
     #[test]
     fn a_whole_placeholder_takes_its_type_and_filled_text_is_not_scanned_again() {
-        let values = Values::from([(Param::Prompt, json!("say \"{{seed}}\"")), (Param::Seed, json!(u64::MAX))]);
-        let mut graph =
-            json!({"a": "{{ Seed }}", "b": ["art, {{prompt}} #{{seed}}"], "c": "{{{prompt}}} {a|b} {{two words}}"});
+        let values = Values::from([
+            (Param::Prompt, json!("say \"{{seed}}\"")),
+            (Param::Seed, json!(u64::MAX)),
+        ]);
+        let mut graph = json!({"a": "{{ Seed }}", "b": ["art, {{prompt}} #{{seed}}"], "c": "{{{prompt}}} {a|b} {{two words}}"});
         fill(&mut graph, &values);
         let text = "art, say \"{{seed}}\" #18446744073709551615";
-        assert_eq!(graph, json!({"a": u64::MAX, "b": [text], "c": "{say \"{{seed}}\"} {a|b} {{two words}}"}));
+        assert_eq!(
+            graph,
+            json!({"a": u64::MAX, "b": [text], "c": "{say \"{{seed}}\"} {a|b} {{two words}}"})
+        );
     }
 }

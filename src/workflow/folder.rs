@@ -27,20 +27,37 @@ pub struct Entry {
 pub fn list(folder: &Path) -> io::Result<BTreeMap<String, Entry>> {
     let paths: Vec<PathBuf> = match folder.read_dir() {
         Err(why) if why.kind() == io::ErrorKind::NotFound => Vec::new(),
-        entries => entries?.map(|entry| entry.map(|entry| entry.path())).collect::<io::Result<_>>()?,
+        entries => entries?
+            .map(|entry| entry.map(|entry| entry.path()))
+            .collect::<io::Result<_>>()?,
     };
     let ending_in = |wanted: &'static str| {
         paths
             .iter()
-            .filter(move |path| path.extension().is_some_and(|end| end.eq_ignore_ascii_case(wanted)))
+            .filter(move |path| {
+                path.extension()
+                    .is_some_and(|end| end.eq_ignore_ascii_case(wanted))
+            })
             .filter_map(|path| {
                 // Hidden files are those of editors, and macOS's "._NAME".
-                let name = Some(path.file_stem()?.to_string_lossy()).filter(|name| !name.starts_with('.'))?;
-                let stamp = path.metadata().and_then(|file| Ok((file.len(), file.modified()?))).ok();
-                Some((name.into_owned(), File { path: path.clone(), stamp }))
+                let name = Some(path.file_stem()?.to_string_lossy())
+                    .filter(|name| !name.starts_with('.'))?;
+                let stamp = path
+                    .metadata()
+                    .and_then(|file| Ok((file.len(), file.modified()?)))
+                    .ok();
+                Some((
+                    name.into_owned(),
+                    File {
+                        path: path.clone(),
+                        stamp,
+                    },
+                ))
             })
     };
-    let sidecars: BTreeMap<String, File> = ending_in("toml").map(|(name, file)| (name.to_lowercase(), file)).collect();
+    let sidecars: BTreeMap<String, File> = ending_in("toml")
+        .map(|(name, file)| (name.to_lowercase(), file))
+        .collect();
     let entry = |(name, graph): (String, File)| {
         let sidecar = sidecars.get(&name.to_lowercase()).cloned();
         (name, Entry { graph, sidecar })
@@ -59,11 +76,19 @@ impl File {
 impl Entry {
     /// An error begins with the file's path.
     pub fn load(&self, name: &str) -> Result<Workflow, String> {
-        let sidecar = self.sidecar.as_ref().map(|file| file.read(files::from_toml::<Sidecar>)).transpose()?;
-        self.graph.read(|text| Workflow::new(name, Graph::parse(text)?, sidecar.unwrap_or_default()))
+        let sidecar = self
+            .sidecar
+            .as_ref()
+            .map(|file| file.read(files::from_toml::<Sidecar>))
+            .transpose()?;
+        self.graph
+            .read(|text| Workflow::new(name, Graph::parse(text)?, sidecar.unwrap_or_default()))
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
-        [Some(&self.graph), self.sidecar.as_ref()].into_iter().flatten().map(|file| file.path.as_path())
+        [Some(&self.graph), self.sidecar.as_ref()]
+            .into_iter()
+            .flatten()
+            .map(|file| file.path.as_path())
     }
 }

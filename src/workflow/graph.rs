@@ -40,19 +40,29 @@ impl Graph {
                 value = value[wrapper].take();
             }
         }
-        let Value::Object(mut nodes) = value else { return Err(Error::NoNodes) };
+        let Value::Object(mut nodes) = value else {
+            return Err(Error::NoNodes);
+        };
         // A node that ComfyUI lacked when it exported has inputs and no class.
-        if let Some((id, _)) =
-            nodes.iter().find(|(_, node)| node["inputs"].is_object() && !node["class_type"].is_string())
+        if let Some((id, _)) = nodes
+            .iter()
+            .find(|(_, node)| node["inputs"].is_object() && !node["class_type"].is_string())
         {
             return Err(Error::NoClass(id.clone()));
         }
         nodes.retain(|_, node| node["class_type"].is_string());
-        if nodes.is_empty() { Err(Error::NoNodes) } else { Ok(Self(nodes)) }
+        if nodes.is_empty() {
+            Err(Error::NoNodes)
+        } else {
+            Ok(Self(nodes))
+        }
     }
 
     pub fn class(&self, node: &str) -> &str {
-        self.0.get(node).and_then(|node| node["class_type"].as_str()).unwrap_or_default()
+        self.0
+            .get(node)
+            .and_then(|node| node["class_type"].as_str())
+            .unwrap_or_default()
     }
 
     pub fn input(&self, node: &str, name: &str) -> Option<&Value> {
@@ -67,7 +77,15 @@ impl Graph {
     pub fn inputs_of<'g>(&'g self, node: &'g str) -> impl Iterator<Item = Input<'g>> {
         let inputs = self.0.get(node).and_then(|node| node["inputs"].as_object());
         let class = self.class(node);
-        inputs.into_iter().flatten().map(move |(name, value)| Input { node, class, name, value })
+        inputs
+            .into_iter()
+            .flatten()
+            .map(move |(name, value)| Input {
+                node,
+                class,
+                name,
+                value,
+            })
     }
 
     pub fn inputs(&self) -> impl Iterator<Item = Input<'_>> {
@@ -79,7 +97,10 @@ impl Graph {
     }
 
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Value> {
-        self.0.values_mut().filter_map(|node| node.get_mut("inputs")?.as_object_mut()).flat_map(Map::values_mut)
+        self.0
+            .values_mut()
+            .filter_map(|node| node.get_mut("inputs")?.as_object_mut())
+            .flat_map(Map::values_mut)
     }
 
     pub fn set(&mut self, node: &str, name: &str, value: Value) {
@@ -91,10 +112,15 @@ impl Graph {
     /// `starts` and every node that they depend on, nearest first.
     pub fn ancestors<'g>(&'g self, starts: impl IntoIterator<Item = &'g str>) -> Vec<&'g str> {
         let mut seen = HashSet::new();
-        let mut found: Vec<&str> = starts.into_iter().filter(|start| seen.insert(*start)).collect();
+        let mut found: Vec<&str> = starts
+            .into_iter()
+            .filter(|start| seen.insert(*start))
+            .collect();
         let mut next = 0;
         while let Some(&node) = found.get(next) {
-            let sources = self.inputs_of(node).filter_map(|input| Some(link(input.value)?.0));
+            let sources = self
+                .inputs_of(node)
+                .filter_map(|input| Some(link(input.value)?.0));
             found.extend(sources.filter(|source| seen.insert(source)));
             next += 1;
         }

@@ -31,8 +31,12 @@ struct Class {
 
 /// Lists come as `[[...]]` and as `["COMBO", {"options": [...]}]`, both on one server.
 fn options(spec: &Value) -> Option<Vec<String>> {
-    let list = spec[0].as_array().or_else(|| spec[1]["options"].as_array().filter(|_| spec[0] == "COMBO"))?;
-    list.iter().map(|option| option.as_str().map(str::to_owned)).collect()
+    let list = spec[0]
+        .as_array()
+        .or_else(|| spec[1]["options"].as_array().filter(|_| spec[0] == "COMBO"))?;
+    list.iter()
+        .map(|option| option.as_str().map(str::to_owned))
+        .collect()
 }
 
 impl Installed {
@@ -42,11 +46,22 @@ impl Installed {
         let classes: HashMap<String, &RawValue> = serde_json::from_str(&text)?;
         let lists = |class: &RawValue| {
             let Class { input } = serde_json::from_str(class.get()).unwrap_or_default();
-            let inputs = ["required", "optional"].into_iter().filter_map(|group| input[group].as_object()).flatten();
-            inputs.filter_map(|(name, spec)| Some((name.clone(), options(spec)?))).collect()
+            let inputs = ["required", "optional"]
+                .into_iter()
+                .filter_map(|group| input[group].as_object())
+                .flatten();
+            inputs
+                .filter_map(|(name, spec)| Some((name.clone(), options(spec)?)))
+                .collect()
         };
-        let classes = classes.into_iter().map(|(name, class)| (name, lists(class))).collect();
-        Ok(Self { classes, architectures: HashMap::new() })
+        let classes = classes
+            .into_iter()
+            .map(|(name, class)| (name, lists(class)))
+            .collect();
+        Ok(Self {
+            classes,
+            architectures: HashMap::new(),
+        })
     }
 
     pub fn has_class(&self, class: &str) -> bool {
@@ -58,7 +73,8 @@ impl Installed {
     }
 
     pub fn checkpoints(&self) -> &[String] {
-        self.choices("CheckpointLoaderSimple", "ckpt_name").unwrap_or_default()
+        self.choices("CheckpointLoaderSimple", "ckpt_name")
+            .unwrap_or_default()
     }
 
     /// The checkpoints whose metadata could not be read.
@@ -71,12 +87,22 @@ impl Installed {
     /// What would make ComfyUI refuse the workflow, each with its remedy.
     pub fn lacks(&self, workflow: &Workflow) -> BTreeSet<String> {
         let graph = &workflow.graph;
-        let classes = graph.0.keys().filter(|node| !self.has_class(graph.class(node))).map(|node| {
-            format!("node {node}: ComfyUI has no {}; update ComfyUI, or install the custom node", graph.class(node))
-        });
+        let classes = graph
+            .0
+            .keys()
+            .filter(|node| !self.has_class(graph.class(node)))
+            .map(|node| {
+                format!(
+                    "node {node}: ComfyUI has no {}; update ComfyUI, or install the custom node",
+                    graph.class(node)
+                )
+            });
         let values = graph.inputs().filter_map(|input| {
             let choices = self.choices(input.class, input.name)?;
-            let value = match fill::placeholders(input.value).first().map(|name| Param::named(name)) {
+            let value = match fill::placeholders(input.value)
+                .first()
+                .map(|name| Param::named(name))
+            {
                 None => input.value.as_str()?,
                 Some(Some(Param::Model)) => workflow.default_model().unwrap_or("any model"),
                 Some(Some(Param::Sampler)) => &workflow.defaults.sampler,

@@ -25,11 +25,22 @@ pub enum Error {
     UiFormat,
     #[error("there are no ComfyUI nodes in it; in ComfyUI choose File > Export (API)")]
     NoNodes,
-    #[error("node {0} has no class_type; install the custom node that ComfyUI shows as missing, and export again")]
+    #[error(
+        "node {0} has no class_type; install the custom node that ComfyUI shows as missing, and export again"
+    )]
     NoClass(String),
-    #[error("node {node}, input {input}: unknown placeholder {{{{{name}}}}}; use one of {}", known())]
-    UnknownPlaceholder { node: String, input: String, name: String },
-    #[error("no {{{{prompt}}}}; put it where the picture's description goes, or run \"drawthru import\" on the file")]
+    #[error(
+        "node {node}, input {input}: unknown placeholder {{{{{name}}}}}; use one of {}",
+        known()
+    )]
+    UnknownPlaceholder {
+        node: String,
+        input: String,
+        name: String,
+    },
+    #[error(
+        "no {{{{prompt}}}}; put it where the picture's description goes, or run \"drawthru import\" on the file"
+    )]
     NoPrompt,
 }
 
@@ -38,7 +49,10 @@ fn known() -> String {
 }
 
 fn with_hint(error: &serde_json::Error) -> String {
-    error.to_string().replace("key must be a string", "a key or a placeholder needs quotes")
+    error.to_string().replace(
+        "key must be a string",
+        "a key or a placeholder needs quotes",
+    )
 }
 
 /// A workflow's `NAME.toml`.
@@ -67,7 +81,11 @@ pub struct Defaults {
 impl Default for Sidecar {
     fn default() -> Self {
         let size_step = NonZeroU32::new(16).expect("16 is not 0");
-        Self { description: String::new(), size_step, defaults: Defaults::default() }
+        Self {
+            description: String::new(),
+            size_step,
+            defaults: Defaults::default(),
+        }
     }
 }
 
@@ -123,7 +141,11 @@ impl Workflow {
         if !params.contains(&Param::Prompt) {
             return Err(Error::NoPrompt);
         }
-        let Sidecar { description, size_step, defaults } = sidecar;
+        let Sidecar {
+            description,
+            size_step,
+            defaults,
+        } = sidecar;
         Ok(Self {
             name: name.into(),
             description,
@@ -140,39 +162,63 @@ impl Workflow {
     }
 
     pub fn purpose(&self) -> Purpose {
-        if self.uses(Param::Image) { Purpose::Edit } else { Purpose::Draw }
+        if self.uses(Param::Image) {
+            Purpose::Edit
+        } else {
+            Purpose::Draw
+        }
     }
 
     pub fn choices(&self, param: Param) -> &[String] {
-        self.choices.iter().find(|(chosen, _)| *chosen == param).map_or(&[], |(_, choices)| choices)
+        self.choices
+            .iter()
+            .find(|(chosen, _)| *chosen == param)
+            .map_or(&[], |(_, choices)| choices)
     }
 
     pub fn default_model(&self) -> Option<&str> {
-        self.defaults.model.as_ref().or(self.choices(Param::Model).first()).map(String::as_str)
+        self.defaults
+            .model
+            .as_ref()
+            .or(self.choices(Param::Model).first())
+            .map(String::as_str)
     }
 
     /// Notes what ComfyUI accepts in the inputs that hold a placeholder.
     pub fn with_choices(mut self, installed: &Installed) -> Self {
         for param in [Param::Model, Param::Sampler, Param::Scheduler] {
             let holds = |input: &graph::Input| {
-                fill::placeholders(input.value).iter().any(|name| Param::named(name) == Some(param))
+                fill::placeholders(input.value)
+                    .iter()
+                    .any(|name| Param::named(name) == Some(param))
             };
-            let choices =
-                self.graph.inputs().filter(holds).find_map(|input| installed.choices(input.class, input.name));
-            self.choices.extend(choices.map(|choices| (param, choices.to_vec())));
+            let choices = self
+                .graph
+                .inputs()
+                .filter(holds)
+                .find_map(|input| installed.choices(input.class, input.name));
+            self.choices
+                .extend(choices.map(|choices| (param, choices.to_vec())));
         }
         self
     }
 
     /// The node whose seed never changes, so that the same prompt always gives the same picture.
     pub fn fixed_seed(&self) -> Option<&str> {
-        let fixed = self.graph.inputs().find(|input| ["seed", "noise_seed"].contains(&input.name));
-        fixed.filter(|_| !self.uses(Param::Seed)).map(|input| input.node)
+        let fixed = self
+            .graph
+            .inputs()
+            .find(|input| ["seed", "noise_seed"].contains(&input.name));
+        fixed
+            .filter(|_| !self.uses(Param::Seed))
+            .map(|input| input.node)
     }
 
     pub fn fill(&self, values: &Values) -> Graph {
         let mut graph = self.graph.clone();
-        graph.values_mut().for_each(|value| fill::fill(value, values));
+        graph
+            .values_mut()
+            .for_each(|value| fill::fill(value, values));
         graph
     }
 }

@@ -26,7 +26,11 @@ impl Answer {
     }
 
     pub(crate) async fn parse(status: u16, raw: String) -> Self {
-        let mut answer = Self { status, raw: raw.clone(), ..Self::default() };
+        let mut answer = Self {
+            status,
+            raw: raw.clone(),
+            ..Self::default()
+        };
         if let Ok(whole) = serde_json::from_str(&raw) {
             answer.dones = 1;
             answer.add(whole, "message");
@@ -42,20 +46,27 @@ impl Answer {
     }
 
     fn add(&mut self, chunk: Value, part: &str) {
-        let (choice, text) = (&chunk["choices"][0], |value: &Value| value.as_str().unwrap_or_default().to_owned());
+        let (choice, text) = (&chunk["choices"][0], |value: &Value| {
+            value.as_str().unwrap_or_default().to_owned()
+        });
         let delta = &choice[part];
         self.roles += usize::from(delta.get("role").is_some());
         self.text += &text(&delta["content"]);
         self.reasoning += &text(&delta["reasoning_content"]);
         for call in delta["tool_calls"].as_array().into_iter().flatten() {
-            let index = if part == "delta" { call["index"].as_u64().unwrap() as usize } else { self.calls.len() };
+            let index = if part == "delta" {
+                call["index"].as_u64().unwrap() as usize
+            } else {
+                self.calls.len()
+            };
             if index == self.calls.len() {
                 self.calls.push(Default::default());
             }
             self.calls[index].0 += &text(&call["function"]["name"]);
             self.calls[index].1 += &text(&call["function"]["arguments"]);
         }
-        self.finishes.extend(choice["finish_reason"].as_str().map(str::to_owned));
+        self.finishes
+            .extend(choice["finish_reason"].as_str().map(str::to_owned));
         self.usages.extend(chunk.get("usage").cloned());
         self.errors.extend(chunk.get("error").cloned());
         self.chunks.push(chunk);
@@ -64,19 +75,36 @@ impl Answer {
     /// Asserts that this is one whole answer, with nothing of our calls in it.
     #[track_caller]
     pub(crate) fn whole(self, finish: &str) -> Self {
-        assert_eq!((self.status, self.roles, self.dones, self.errors.len()), (200, 1, 1, 0), "{}", self.raw);
-        assert_eq!(self.finishes, [finish], "{}", self.raw);
-        assert!(
-            self.chunks.iter().all(|chunk| chunk["id"] == self.chunks[0]["id"] && chunk["choices"].is_array()),
+        assert_eq!(
+            (self.status, self.roles, self.dones, self.errors.len()),
+            (200, 1, 1, 0),
             "{}",
             self.raw
         );
-        assert!(self.calls.iter().all(|(name, _)| !name.ends_with("_picture")), "{}", self.raw);
+        assert_eq!(self.finishes, [finish], "{}", self.raw);
+        assert!(
+            self.chunks
+                .iter()
+                .all(|chunk| chunk["id"] == self.chunks[0]["id"] && chunk["choices"].is_array()),
+            "{}",
+            self.raw
+        );
+        assert!(
+            self.calls
+                .iter()
+                .all(|(name, _)| !name.ends_with("_picture")),
+            "{}",
+            self.raw
+        );
         self
     }
 
     pub(crate) fn links(&self) -> Vec<&str> {
-        self.text.split("[Open picture](").skip(1).map(|rest| rest.split(')').next().unwrap()).collect()
+        self.text
+            .split("[Open picture](")
+            .skip(1)
+            .map(|rest| rest.split(')').next().unwrap())
+            .collect()
     }
 
     /// The one picture's address.
@@ -90,7 +118,9 @@ impl Answer {
     #[track_caller]
     pub(crate) fn failed(&self, why: &str) {
         assert!(
-            self.links().is_empty() && self.text.contains("nothing was drawn") && self.text.contains(why),
+            self.links().is_empty()
+                && self.text.contains("nothing was drawn")
+                && self.text.contains(why),
             "{}",
             self.raw
         );

@@ -10,7 +10,10 @@ async fn draw_needs_no_model() {
         whole(&[user("/draw a \"fox\" --size 128x64 --seed 7")]),
     ] {
         rig.send(&request).await.whole("stop").link();
-        assert_eq!(json!(["text", "width", "seed"].map(|name| rig.comfy.input(name))), json!(["a \"fox\"", 128, 7]));
+        assert_eq!(
+            json!(["text", "width", "seed"].map(|name| rig.comfy.input(name))),
+            json!(["a \"fox\"", 128, 7])
+        );
     }
     assert!(rig.upstream.take().is_empty());
 }
@@ -32,13 +35,25 @@ async fn a_mistyped_command_says_how_it_goes() {
 #[tokio::test]
 async fn image_forces_the_tool_for_one_round_only() {
     let rig = Rig::start("").await;
-    rig.upstream.first_round(|request| says(request, "Gladly.", &[draw("a fine fox")]));
-    for request in [streamed(&[user("/image a fox")]), whole(&[user("!image a fox")])] {
+    rig.upstream
+        .first_round(|request| says(request, "Gladly.", &[draw("a fine fox")]));
+    for request in [
+        streamed(&[user("/image a fox")]),
+        whole(&[user("!image a fox")]),
+    ] {
         let answer = rig.send(&request).await.whole("stop");
-        assert!(answer.text.starts_with("Gladly.\n\n![a fine fox]") && answer.text.ends_with("Here you are."));
-        let [first, second] = &rig.upstream.take()[..] else { panic!() };
+        assert!(
+            answer.text.starts_with("Gladly.\n\n![a fine fox]")
+                && answer.text.ends_with("Here you are.")
+        );
+        let [first, second] = &rig.upstream.take()[..] else {
+            panic!()
+        };
         assert_eq!(
-            (&first.json["tool_choice"]["function"]["name"], second.json.get("tool_choice")),
+            (
+                &first.json["tool_choice"]["function"]["name"],
+                second.json.get("tool_choice")
+            ),
             (&json!("draw_picture"), None)
         );
     }
@@ -47,14 +62,29 @@ async fn image_forces_the_tool_for_one_round_only() {
 #[tokio::test]
 async fn image_is_drawn_as_typed_when_the_model_will_not_or_cannot() {
     let rig = Rig::start("draw.skip_models = ['skipped']").await;
-    rig.upstream.script(|request| match request.json["model"].as_str() {
-        Some("unwilling") => says(request, "Here is your fox: ![fox](http://made.up/fox.png)", &[]),
-        Some("full") => Reply::json(400, "maximum context length is 2048"),
-        _ => Reply::json(400, "does not support tools"),
-    });
+    rig.upstream
+        .script(|request| match request.json["model"].as_str() {
+            Some("unwilling") => says(
+                request,
+                "Here is your fox: ![fox](http://made.up/fox.png)",
+                &[],
+            ),
+            Some("full") => Reply::json(400, "maximum context length is 2048"),
+            _ => Reply::json(400, "does not support tools"),
+        });
     for (model, requests) in [("unwilling", 1), ("unable", 1), ("full", 1), ("skipped", 0)] {
-        let answer = rig.send(&and(streamed(&[user("/image a fox")]), json!({"model": model}))).await.whole("stop");
-        assert!(answer.text.starts_with("![a fox]") && answer.links().len() == 1, "{}", answer.raw);
+        let answer = rig
+            .send(&and(
+                streamed(&[user("/image a fox")]),
+                json!({"model": model}),
+            ))
+            .await
+            .whole("stop");
+        assert!(
+            answer.text.starts_with("![a fox]") && answer.links().len() == 1,
+            "{}",
+            answer.raw
+        );
         assert_eq!(rig.upstream.take().len(), requests, "{model}");
     }
 }
@@ -62,14 +92,29 @@ async fn image_is_drawn_as_typed_when_the_model_will_not_or_cannot() {
 #[tokio::test]
 async fn image_is_drawn_as_typed_when_the_clients_own_tools_are_refused_too() {
     let rig = Rig::start("").await;
-    rig.upstream.script(|_| Reply::json(400, "does not support tools"));
-    rig.send(&and(streamed(&[user("/image a fox")]), their_tools(&["search"]))).await.whole("stop").link();
+    rig.upstream
+        .script(|_| Reply::json(400, "does not support tools"));
+    rig.send(&and(
+        streamed(&[user("/image a fox")]),
+        their_tools(&["search"]),
+    ))
+    .await
+    .whole("stop")
+    .link();
 }
 
 #[tokio::test]
 async fn a_bad_key_is_not_papered_over_and_an_old_command_is_not_run_again() {
     let rig = Rig::start("").await;
-    assert!(rig.chat(&[user("/draw a fox"), assistant("ok"), user("hi")]).await.links().is_empty());
+    assert!(
+        rig.chat(&[user("/draw a fox"), assistant("ok"), user("hi")])
+            .await
+            .links()
+            .is_empty()
+    );
     rig.upstream.setup().key = Some("k");
-    assert_eq!((rig.say("/image a fox").await.status, rig.stored()), (401, 0));
+    assert_eq!(
+        (rig.say("/image a fox").await.status, rig.stored()),
+        (401, 0)
+    );
 }

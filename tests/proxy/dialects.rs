@@ -3,7 +3,12 @@
 use crate::prelude::*;
 
 fn calls(fragments: Value) -> Vec<Value> {
-    fragments.as_array().unwrap().iter().map(|fragment| json!({"tool_calls": [fragment]})).collect()
+    fragments
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|fragment| json!({"tool_calls": [fragment]}))
+        .collect()
 }
 
 fn function(name: &str, prompt: &str) -> Value {
@@ -15,7 +20,12 @@ async fn draws(body: String, prompts: &[&str]) -> Request {
     let rig = Rig::start("").await;
     rig.upstream.first_round(move |_| Reply::sse(body.clone()));
     let answer = rig.say_with_tools("x").await;
-    let alts: Vec<&str> = answer.text.split("![").skip(1).map(|rest| rest.split(']').next().unwrap()).collect();
+    let alts: Vec<&str> = answer
+        .text
+        .split("![")
+        .skip(1)
+        .map(|rest| rest.split(']').next().unwrap())
+        .collect();
     assert_eq!(
         (&*alts, answer.calls.len(), answer.dones, &*answer.finishes),
         (prompts, 0, 1, &["stop".to_owned()][..]),
@@ -24,7 +34,10 @@ async fn draws(body: String, prompts: &[&str]) -> Request {
     );
     assert_lacks(&answer.raw, &["draw_picture", "tool_call"]);
     let second = rig.upstream.last();
-    assert_eq!(second.roles(), format!("user assistant{}", " tool".repeat(prompts.len())));
+    assert_eq!(
+        second.roles(),
+        format!("user assistant{}", " tool".repeat(prompts.len()))
+    );
     second
 }
 
@@ -77,8 +90,9 @@ dialects! {
 async fn what_only_looks_like_our_call_arrives_byte_for_byte() {
     let rig = Rig::start("").await;
     let texts = |pieces: [&str; 2]| stream(pieces.map(|text| json!({"content": text})), "stop");
-    let longer_name =
-        of(json!([{"index": 0, "function": {"name": D}}, {"index": 0, "function": function("_2", "fox")}]));
+    let longer_name = of(
+        json!([{"index": 0, "function": {"name": D}}, {"index": 0, "function": function("_2", "fox")}]),
+    );
     for body in [
         longer_name,
         texts(["<", "think>"]),
@@ -93,11 +107,22 @@ async fn what_only_looks_like_our_call_arrives_byte_for_byte() {
 
 #[tokio::test]
 async fn reasoning_goes_back_under_the_name_that_it_came_with() {
-    for (field, other) in [("reasoning_content", "reasoning"), ("reasoning", "reasoning_content")] {
+    for (field, other) in [
+        ("reasoning_content", "reasoning"),
+        ("reasoning", "reasoning_content"),
+    ] {
         let thoughts = ["Let me ", "draw."].map(|text| json!({field: text}));
-        let asked =
-            draws(stream(thoughts.into_iter().chain(one()), "tool_calls"), &["fox"]).await.messages()[1].clone();
-        assert_eq!((&asked[field], asked.get(other)), (&json!("Let me draw."), None));
+        let asked = draws(
+            stream(thoughts.into_iter().chain(one()), "tool_calls"),
+            &["fox"],
+        )
+        .await
+        .messages()[1]
+            .clone();
+        assert_eq!(
+            (&asked[field], asked.get(other)),
+            (&json!("Let me draw."), None)
+        );
     }
 }
 
@@ -105,7 +130,10 @@ async fn reasoning_goes_back_under_the_name_that_it_came_with() {
 async fn geminis_signature_goes_back_also_from_a_delta_of_its_own() {
     let extra = json!({"google": {"thought_signature": "c2ln"}});
     let body = of(json!([{"id": "a", "function": function(D, "fox")}, {"extra_content": extra}]));
-    assert_eq!(draws(body, &["fox"]).await.messages()[1]["tool_calls"][0]["extra_content"], extra);
+    assert_eq!(
+        draws(body, &["fox"]).await.messages()[1]["tool_calls"][0]["extra_content"],
+        extra
+    );
 }
 
 #[tokio::test]
@@ -115,9 +143,16 @@ async fn openrouters_reasoning_details_are_joined_and_follow_the_calls_new_id() 
         json!({"type": "reasoning.text", "index": 0, "text": "draw.", "signature": "c2ln"}),
         json!({"type": "reasoning.encrypted", "index": 0, "id": "a", "data": "x"}),
     ];
-    let deltas = details.map(|detail| json!({"reasoning_details": [detail]})).into_iter().chain(one());
-    let asked = draws(stream(deltas, "tool_calls"), &["fox"]).await.messages()[1].clone();
-    let joined = json!({"type": "reasoning.text", "index": 0, "text": "Let me draw.", "signature": "c2ln"});
+    let deltas = details
+        .map(|detail| json!({"reasoning_details": [detail]}))
+        .into_iter()
+        .chain(one());
+    let asked = draws(stream(deltas, "tool_calls"), &["fox"])
+        .await
+        .messages()[1]
+        .clone();
+    let joined =
+        json!({"type": "reasoning.text", "index": 0, "text": "Let me draw.", "signature": "c2ln"});
     assert_eq!(
         asked["reasoning_details"],
         json!([joined, {"type": "reasoning.encrypted", "index": 0, "id": asked["tool_calls"][0]["id"], "data": "x"}])
@@ -128,7 +163,11 @@ async fn openrouters_reasoning_details_are_joined_and_follow_the_calls_new_id() 
 async fn ollamas_role_in_every_delta_and_a_new_id_each_round_do_not_reach_the_client() {
     let rig = Rig::start("").await;
     rig.upstream.script(|request| {
-        let name = if request.last().0 == "tool" { "ollama_reasoning" } else { "ollama_parallel_tool_calls" };
+        let name = if request.last().0 == "tool" {
+            "ollama_reasoning"
+        } else {
+            "ollama_parallel_tool_calls"
+        };
         Reply::sse(recorded(name).replace("generate_image", D))
     });
     // The recording of the second round ends where its max_tokens did.
@@ -138,18 +177,34 @@ async fn ollamas_role_in_every_delta_and_a_new_id_each_round_do_not_reach_the_cl
 #[tokio::test]
 async fn the_clients_calls_are_told_apart_with_no_index_and_no_id() {
     let rig = Rig::start("").await;
-    let calls = [(D, "fox"), ("weather", "a"), ("weather", "b"), ("time", "c")]
-        .map(|(name, prompt)| json!({"id": "", "function": function(name, prompt)}));
+    let calls = [
+        (D, "fox"),
+        ("weather", "a"),
+        ("weather", "b"),
+        ("time", "c"),
+    ]
+    .map(|(name, prompt)| json!({"id": "", "function": function(name, prompt)}));
     rig.upstream.script(move |_| Reply::sse(of(json!(calls))));
     let answer = rig.say_with_tools("x").await.whole("tool_calls");
-    assert_eq!(answer.calls.iter().map(|(name, _)| name).collect::<Vec<_>>(), ["weather", "weather", "time"]);
+    assert_eq!(
+        answer
+            .calls
+            .iter()
+            .map(|(name, _)| name)
+            .collect::<Vec<_>>(),
+        ["weather", "weather", "time"]
+    );
 }
 
 #[tokio::test]
 async fn a_leaked_call_that_was_cut_short_is_explained() {
     let rig = Rig::start("").await;
-    rig.upstream
-        .script(|_| Reply::sse(stream([json!({"content": "<tool_call>{\"name\":\"draw_picture\",\"argu"})], "length")));
+    rig.upstream.script(|_| {
+        Reply::sse(stream(
+            [json!({"content": "<tool_call>{\"name\":\"draw_picture\",\"argu"})],
+            "length",
+        ))
+    });
     rig.say("x").await.whole("length").failed("max_tokens");
 }
 
@@ -160,5 +215,12 @@ async fn the_clients_calls_are_numbered_in_order_though_the_first_is_named_last(
         .map(|(index, name)| json!({"index": index, "function": function(name, "x")}));
     rig.upstream.script(move |_| Reply::sse(of(json!(late))));
     let answer = rig.say_with_tools("x").await.whole("tool_calls");
-    assert_eq!(answer.calls.iter().map(|(name, _)| name).collect::<Vec<_>>(), ["weather", "time"]);
+    assert_eq!(
+        answer
+            .calls
+            .iter()
+            .map(|(name, _)| name)
+            .collect::<Vec<_>>(),
+        ["weather", "time"]
+    );
 }

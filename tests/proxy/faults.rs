@@ -12,19 +12,27 @@ async fn shared_gpu(settings: &str) -> Rig {
     let rig = Rig::prepare(&format!("gpu.share = true\n{settings}")).with_editing();
     rig.upstream.setup().kind = Kind::LlamaSwap;
     let rig = rig.run().await;
-    rig.until_status(|status| status["gpu"]["holder"] == "upstream").await;
+    rig.until_status(|status| status["gpu"]["holder"] == "upstream")
+        .await;
     rig.comfy.world().requests.clear();
     rig
 }
 
 /// Starts an edit, and returns once it hangs at `stage`.
-async fn edit_until(rig: &Rig, stage: &'static str) -> (CancellationToken, tokio::task::JoinHandle<Answer>) {
+async fn edit_until(
+    rig: &Rig,
+    stage: &'static str,
+) -> (CancellationToken, tokio::task::JoinHandle<Answer>) {
     let hang = rig.comfy.hang_at(stage);
     // With a socket, a job that ends is followed without the queue.
     rig.comfy.world().no_socket = stage == "/queue";
-    let answer = tokio::spawn(answer_to(
-        rig.post(CHAT, &streamed(&[with_image("/draw a --workflow retouch", &data_url(&paint(8, 8, 0)))])),
-    ));
+    let answer = tokio::spawn(answer_to(rig.post(
+        CHAT,
+        &streamed(&[with_image(
+            "/draw a --workflow retouch",
+            &data_url(&paint(8, 8, 0)),
+        )]),
+    )));
     until(stage, || rig.comfy.was_asked(stage)).await;
     (hang, answer)
 }
@@ -38,8 +46,10 @@ async fn assert_recovered(rig: &Rig) {
 
 #[tokio::test]
 async fn comfyui_killed_or_restarted_at_any_stage_ends_in_a_clear_message() {
-    let cases =
-        STAGES.into_iter().flat_map(|stage| [(stage, false), (stage, true)]).filter(|case| *case != ("/ws", true));
+    let cases = STAGES
+        .into_iter()
+        .flat_map(|stage| [(stage, false), (stage, true)])
+        .filter(|case| *case != ("/ws", true));
     futures_util::future::join_all(cases.map(async |(stage, restarts)| {
         let rig = shared_gpu("").await;
         let (hang, answer) = edit_until(&rig, stage).await;
@@ -87,7 +97,10 @@ async fn the_upstream_dying_during_a_drawing_does_not_lose_the_picture() {
     until("the job runs", || !rig.comfy.is_idle()).await;
     rig.upstream.server.kill();
     end.cancel();
-    assert_has(answer.await.unwrap().whole("stop").text, &["Open picture", "did not answer"]);
+    assert_has(
+        answer.await.unwrap().whole("stop").text,
+        &["Open picture", "did not answer"],
+    );
     rig.say("/draw a fox").await.link();
     rig.upstream.server.start();
     assert_recovered(&rig).await;
@@ -108,19 +121,30 @@ async fn every_link_that_was_sent_outlives_a_kill_at_any_moment() {
     let (mut rig, mut links) = (Rig::start("").await, Vec::new());
     for round in 0..12 {
         let requests = (0..4).map(|_| rig.post(CHAT, &whole(&[user("/draw a fox")])).send());
-        let mut answers: Vec<_> =
-            requests.map(|request| tokio::spawn(async { request.await.ok()?.text().await.ok() })).collect();
+        let mut answers: Vec<_> = requests
+            .map(|request| tokio::spawn(async { request.await.ok()?.text().await.ok() }))
+            .collect();
         let first = answers.remove(0).await.unwrap();
         tokio::time::sleep(Duration::from_millis(round * 2)).await;
         rig.process().kill();
-        for raw in futures_util::future::join_all(answers).await.into_iter().flatten().chain([first]).flatten() {
+        for raw in futures_util::future::join_all(answers)
+            .await
+            .into_iter()
+            .flatten()
+            .chain([first])
+            .flatten()
+        {
             links.push(Answer::parse(200, raw).await.link().to_owned());
         }
         rig = rig.run().await;
     }
     for link in links {
         image::load_from_memory(&rig.fetch(&link).await).unwrap();
-        assert!(rig.path(&format!("pictures/{}", link.rsplit('/').next().unwrap())).with_extension("json").exists());
+        assert!(
+            rig.path(&format!("pictures/{}", link.rsplit('/').next().unwrap()))
+                .with_extension("json")
+                .exists()
+        );
     }
 }
 
@@ -134,22 +158,40 @@ async fn sigterm_lets_an_answer_finish_but_not_a_log_stream() {
             obliging(request)
         }
     });
-    let (_log, end, answer) =
-        (rig.get("/logs/stream").send().await.unwrap(), rig.comfy.slow_job(), rig.begin("draw a fox"));
+    let (_log, end, answer) = (
+        rig.get("/logs/stream").send().await.unwrap(),
+        rig.comfy.slow_job(),
+        rig.begin("draw a fox"),
+    );
     until("the job runs", || !rig.comfy.is_idle()).await;
     rig.process().terminate();
     until("it is stopping", || rig.log().contains("stopping")).await;
     end.cancel();
-    assert_has(answer.await.unwrap().whole("stop").text, &["Open picture", "Here you are."]);
-    until("it has ended", || rig.process().child.try_wait().unwrap().is_some_and(|status| status.success())).await;
+    assert_has(
+        answer.await.unwrap().whole("stop").text,
+        &["Open picture", "Here you are."],
+    );
+    until("it has ended", || {
+        rig.process()
+            .child
+            .try_wait()
+            .unwrap()
+            .is_some_and(|status| status.success())
+    })
+    .await;
     assert_lacks(rig.log(), &["cut short"]);
 }
 
 #[tokio::test]
 async fn a_second_signal_withdraws_the_job_and_frees_the_gpu() {
     let mut rig = shared_gpu("").await;
-    let (_never, _response) =
-        (rig.comfy.slow_job(), rig.post(CHAT, &streamed(&[user("/draw a fox")])).send().await.unwrap());
+    let (_never, _response) = (
+        rig.comfy.slow_job(),
+        rig.post(CHAT, &streamed(&[user("/draw a fox")]))
+            .send()
+            .await
+            .unwrap(),
+    );
     until("the job runs", || !rig.comfy.is_idle()).await;
     rig.process().terminate();
     until("it is stopping", || rig.log().contains("stopping")).await;
@@ -170,7 +212,10 @@ async fn limited(limit: &str) -> Rig {
 async fn running_out_of_file_descriptors_does_not_end_the_accept_loop() {
     let rig = limited("-n 64").await;
     let crowd = futures_util::future::join_all((0..100).map(|_| rig.connect())).await;
-    until("accepting fails", || rig.log().contains("could not be accepted")).await;
+    until("accepting fails", || {
+        rig.log().contains("could not be accepted")
+    })
+    .await;
     drop(crowd);
     rig.say("draw a fox").await.link();
 }
@@ -181,24 +226,39 @@ async fn each_limit_on_size_refuses_under_a_cap_on_memory() {
     let rig = limited("-d 300000").await;
     let head = format!("POST {CHAT} HTTP/1.1\r\nHost: localhost\r\n");
     assert_has(
-        rig.raw(&format!("{head}Content-Length: 999999999999\r\nExpect: 100-continue\r\n\r\n")).await,
+        rig.raw(&format!(
+            "{head}Content-Length: 999999999999\r\nExpect: 100-continue\r\n\r\n"
+        ))
+        .await,
         &["HTTP/1.1 413", "128 MiB"],
     );
 
-    let (mut socket, megabyte) = (rig.connect().await, format!("100000\r\n{}\r\n", " ".repeat(1 << 20)));
-    socket.write_all(format!("{head}Transfer-Encoding: chunked\r\n\r\n").as_bytes()).await.unwrap();
+    let (mut socket, megabyte) = (
+        rig.connect().await,
+        format!("100000\r\n{}\r\n", " ".repeat(1 << 20)),
+    );
+    socket
+        .write_all(format!("{head}Transfer-Encoding: chunked\r\n\r\n").as_bytes())
+        .await
+        .unwrap();
     let mut sent = 0;
     while sent < 1000 && socket.write_all(megabyte.as_bytes()).await.is_ok() {
         sent += 1;
     }
     assert!((128..200).contains(&sent), "{sent}");
     assert_eq!(
-        status_of(rig.http.post(rig.url(CHAT)).body(format!("{{\"messages\":[{}0]}}", "0,".repeat(8 << 20)))).await,
+        status_of(
+            rig.http
+                .post(rig.url(CHAT))
+                .body(format!("{{\"messages\":[{}0]}}", "0,".repeat(8 << 20)))
+        )
+        .await,
         413
     );
 
     let endless = bytes::Bytes::from(vec![b'x'; 1 << 20]);
-    rig.upstream.script(move |_| Reply::events(vec![Step::Send(endless.clone()); 1000]));
+    rig.upstream
+        .script(move |_| Reply::events(vec![Step::Send(endless.clone()); 1000]));
     assert_has(&rig.say("hi").await.errors[0], &["16 MiB"]);
     rig.say("/draw a fox").await.link();
 }
@@ -216,11 +276,27 @@ async fn the_65th_drawing_is_refused() {
 async fn a_stalled_reader_stalls_the_upstream() {
     let rig = Rig::start("").await;
     let token = bytes::Bytes::from(event(json!({"content": "x".repeat(1 << 20)}), None));
-    rig.upstream.script(move |_| Reply::events(vec![Step::Send(token.clone()); 48]));
-    let stalled = rig.post(CHAT, &streamed(&[user("hi")])).send().await.unwrap();
+    rig.upstream
+        .script(move |_| Reply::events(vec![Step::Send(token.clone()); 48]));
+    let stalled = rig
+        .post(CHAT, &streamed(&[user("hi")]))
+        .send()
+        .await
+        .unwrap();
     // Another client has read all of the same stream meanwhile.
-    let size = rig.post(CHAT, &streamed(&[user("hi")])).send().await.unwrap().bytes().await.unwrap().len();
-    assert_eq!((rig.upstream.open(), stalled.bytes().await.unwrap().len()), (1, size));
+    let size = rig
+        .post(CHAT, &streamed(&[user("hi")]))
+        .send()
+        .await
+        .unwrap()
+        .bytes()
+        .await
+        .unwrap()
+        .len();
+    assert_eq!(
+        (rig.upstream.open(), stalled.bytes().await.unwrap().len()),
+        (1, size)
+    );
 }
 
 /// This takes the minute that a stalled client is given.
@@ -228,8 +304,13 @@ async fn a_stalled_reader_stalls_the_upstream() {
 async fn clients_that_trickle_or_stall_are_dropped_and_give_the_gpu_up() {
     let rig = shared_gpu("").await;
     let token = bytes::Bytes::from(event(json!({"content": "x".repeat(1 << 20)}), None));
-    rig.upstream.script(move |_| Reply::events(vec![Step::Send(token.clone()); 1000]));
-    let _stalled = rig.post(CHAT, &streamed(&[user("hi")])).send().await.unwrap();
+    rig.upstream
+        .script(move |_| Reply::events(vec![Step::Send(token.clone()); 1000]));
+    let _stalled = rig
+        .post(CHAT, &streamed(&[user("hi")]))
+        .send()
+        .await
+        .unwrap();
     let trickling_head = async {
         let mut socket = rig.connect().await;
         socket.write_all(b"GET / HTTP/1.1\r\nX: ").await.unwrap();
@@ -237,9 +318,18 @@ async fn clients_that_trickle_or_stall_are_dropped_and_give_the_gpu_up() {
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
     };
-    let half_a_body = format!("POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{{");
-    let all = async { tokio::join!(trickling_head, rig.raw(&half_a_body), rig.say("/draw a fox")) };
-    let ((), refusal, drawing) = tokio::time::timeout(Duration::from_secs(280), all).await.unwrap();
+    let half_a_body =
+        format!("POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{{");
+    let all = async {
+        tokio::join!(
+            trickling_head,
+            rig.raw(&half_a_body),
+            rig.say("/draw a fox")
+        )
+    };
+    let ((), refusal, drawing) = tokio::time::timeout(Duration::from_secs(280), all)
+        .await
+        .unwrap();
     assert_has(refusal, &["HTTP/1.1 408"]);
     drawing.link();
 }
@@ -248,7 +338,11 @@ async fn clients_that_trickle_or_stall_are_dropped_and_give_the_gpu_up() {
 async fn a_hung_upstream_fails_the_unload_but_holds_no_picture_back() {
     let (rig, hang) = (shared_gpu("").await, CancellationToken::new());
     let end = rig.comfy.slow_job();
-    let mut response = rig.post(CHAT, &streamed(&[user("draw a fox")])).send().await.unwrap();
+    let mut response = rig
+        .post(CHAT, &streamed(&[user("draw a fox")]))
+        .send()
+        .await
+        .unwrap();
     until("the job runs", || !rig.comfy.is_idle()).await;
     rig.upstream.setup().hangs = Some(hang.clone());
     end.cancel();
@@ -279,20 +373,34 @@ async fn one_failed_request_loses_no_picture_no_job_and_no_memory() {
 async fn a_stop_hands_over_the_picture_that_is_stored() {
     let mut rig = Rig::start("").await;
     rig.upstream.script(|request| match request.last().0 {
-        "tool" => Reply { gate: Some(CancellationToken::new()), ..obliging(request) },
+        "tool" => Reply {
+            gate: Some(CancellationToken::new()),
+            ..obliging(request)
+        },
         _ => obliging(request),
     });
     let waits_for_model = tokio::spawn(answer_to(rig.post(CHAT, &whole(&[user("draw a fox")]))));
     until("the first picture is stored", || rig.stored() == 1).await;
-    rig.comfy.world().fates.extend([Fate::Succeeds, Fate::Runs(CancellationToken::new())]);
-    let waits_for_comfy = tokio::spawn(answer_to(rig.post("/v1/images/generations", &json!({"prompt": "a", "n": 2}))));
+    rig.comfy
+        .world()
+        .fates
+        .extend([Fate::Succeeds, Fate::Runs(CancellationToken::new())]);
+    let waits_for_comfy = tokio::spawn(answer_to(
+        rig.post("/v1/images/generations", &json!({"prompt": "a", "n": 2})),
+    ));
     until("the second is drawn", || rig.comfy.world().fates.is_empty()).await;
     rig.process().terminate();
     until("it is stopping", || rig.log().contains("stopping")).await;
     tokio::time::sleep(Duration::from_millis(500)).await;
     rig.process().terminate();
-    assert_has(waits_for_model.await.unwrap().whole("stop").text, &["Open picture", "is stopping"]);
-    assert_has(waits_for_comfy.await.unwrap().raw, &["b64_json", "is stopping"]);
+    assert_has(
+        waits_for_model.await.unwrap().whole("stop").text,
+        &["Open picture", "is stopping"],
+    );
+    assert_has(
+        waits_for_comfy.await.unwrap().raw,
+        &["b64_json", "is stopping"],
+    );
 }
 
 #[tokio::test]
@@ -300,7 +408,11 @@ async fn a_stop_lets_a_download_finish() {
     let mut rig = Rig::start("").await;
     let name = format!("{}.png", "1".repeat(32));
     rig.write(&format!("pictures/{name}"), vec![7; 40 << 20]);
-    let download = rig.get(&format!("/drawthru/pictures/{name}")).send().await.unwrap();
+    let download = rig
+        .get(&format!("/drawthru/pictures/{name}"))
+        .send()
+        .await
+        .unwrap();
     rig.process().terminate();
     tokio::time::sleep(Duration::from_secs(3)).await;
     assert_eq!(download.bytes().await.unwrap().len(), 40 << 20);

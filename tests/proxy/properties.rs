@@ -21,10 +21,17 @@ use crate::prelude::{assistant, json, stream, user};
 
 /// What the client gets of a stream that arrives cut at `cuts`.
 fn relayed(body: &[u8], cuts: &[Index]) -> (Bytes, Round) {
-    let mut ends: Vec<usize> = cuts.iter().map(|cut| cut.index(body.len() + 1)).chain([0, body.len()]).collect();
+    let mut ends: Vec<usize> = cuts
+        .iter()
+        .map(|cut| cut.index(body.len() + 1))
+        .chain([0, body.len()])
+        .collect();
     ends.sort_unstable();
     let mut answer = Answer::new(Framing::Stream, "m", String::new());
-    let toolbox = Toolbox { ours: vec!["draw_picture"], ..Toolbox::default() };
+    let toolbox = Toolbox {
+        ours: vec!["draw_picture"],
+        ..Toolbox::default()
+    };
     let mut relay = Relay::new(Gate::new(Mode::Live, &toolbox, String::new()));
     for chunk in ends.windows(2).map(|pair| &body[pair[0]..pair[1]]) {
         relay.push(chunk, &mut answer).unwrap();
@@ -82,13 +89,27 @@ proptest! {
 #[test]
 fn megabytes_of_awkward_text_are_scanned_to_the_end() {
     let rising: String = (1..2000).map(|length| "`".repeat(length) + " ").collect();
-    for awkward in
-        ["![", "`", "` ``", "](", "![a](", "<img ", ";base64,", "[a](b)", "![\n", "://", "data:image;base64,A\n"]
-            .map(|unit| unit.repeat(1 << 19))
-            .into_iter()
-            .chain([rising])
+    for awkward in [
+        "![",
+        "`",
+        "` ``",
+        "](",
+        "![a](",
+        "<img ",
+        ";base64,",
+        "[a](b)",
+        "![\n",
+        "://",
+        "data:image;base64,A\n",
+    ]
+    .map(|unit| unit.repeat(1 << 19))
+    .into_iter()
+    .chain([rising])
     {
         let text = format!("x ![ {awkward}\n\n![a](data:image)");
-        assert!(matches!(markup::scan(&text, Scope::Prose).last().unwrap().1, Mark::ImageData { .. }));
+        assert!(matches!(
+            markup::scan(&text, Scope::Prose).last().unwrap().1,
+            Mark::ImageData { .. }
+        ));
     }
 }

@@ -28,15 +28,26 @@ async fn a_rejected_picture_is_drawn_again_and_neither_stored_nor_shown() {
     let rig = Rig::start("review.enabled = true").await;
     let (seeds, result) = reviewed(&rig, &["<think>hm</think>**RETRY**: no fox", "KEEP"]).await;
     assert!(seeds.len() == 2 && seeds[0] != seeds[1] && rig.stored() == 1);
-    assert_has(result, &["try 1 was rejected (no fox)", "try 2 was kept", &format!("seed {}", seeds[1])]);
+    assert_has(
+        result,
+        &[
+            "try 1 was rejected (no fox)",
+            "try 2 was kept",
+            &format!("seed {}", seeds[1]),
+        ],
+    );
 }
 
 #[tokio::test]
 async fn the_last_try_is_kept_and_so_is_any_picture_in_doubt() {
     let rig = Rig::start("[review]\nenabled = true\nmax_tries = 3").await;
-    for (replies, tries) in
-        [(&["RETRY", "RETRY"][..], 3), (&["What a fox"], 1), (&["CRASH"], 1), (&["BLIND"], 1), (&[], 1)]
-    {
+    for (replies, tries) in [
+        (&["RETRY", "RETRY"][..], 3),
+        (&["What a fox"], 1),
+        (&["CRASH"], 1),
+        (&["BLIND"], 1),
+        (&[], 1),
+    ] {
         assert_eq!(reviewed(&rig, replies).await.0.len(), tries);
     }
 }
@@ -44,7 +55,10 @@ async fn the_last_try_is_kept_and_so_is_any_picture_in_doubt() {
 #[tokio::test]
 async fn when_a_retry_fails_the_earlier_picture_is_kept() {
     let rig = Rig::start("review.enabled = true").await;
-    rig.comfy.world().fates.extend([Fate::Succeeds, Fate::Raises("E", "bad")]);
+    rig.comfy
+        .world()
+        .fates
+        .extend([Fate::Succeeds, Fate::Raises("E", "bad")]);
     let (seeds, result) = reviewed(&rig, &["RETRY"]).await;
     assert_has(result, &[&format!("seed {}", seeds[0]), "next try failed"]);
 }
@@ -53,11 +67,16 @@ async fn when_a_retry_fails_the_earlier_picture_is_kept() {
 async fn the_reviewer_gets_the_request_and_a_preview_unless_the_seed_was_given() {
     let rig = Rig::start("[review]\nenabled = true\nmodel = 'judge'\nprompt = 'Judge it.'").await;
     let arguments = json!({"prompt": "a fox", "width": 1024, "height": 1024, "seed": 5});
-    rig.upstream.first_round(move |request| says(request, "KEEP", &[("draw_picture", arguments.clone())]));
+    rig.upstream
+        .first_round(move |request| says(request, "KEEP", &[("draw_picture", arguments.clone())]));
     rig.say("x").await.link();
     let review = &rig.upstream.take()[1];
     assert_eq!(
-        (&review.json["model"], decode(review.images()[0]).width(), review.offers("draw_picture")),
+        (
+            &review.json["model"],
+            decode(review.images()[0]).width(),
+            review.offers("draw_picture")
+        ),
         (&json!("judge"), 768, false)
     );
     assert_has(review.last().1, &["Judge it.", "a fox"]);

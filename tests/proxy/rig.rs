@@ -36,7 +36,14 @@ impl Rig {
     pub(crate) fn bare(settings: &str) -> Self {
         let card = SharedCard::default();
         let (upstream, comfy) = (Upstream::start(card.clone()), Comfy::start(card.clone()));
-        let rig = Self { process: None, upstream, comfy, card, home: TempDir::new().unwrap(), http: support::client() };
+        let rig = Self {
+            process: None,
+            upstream,
+            comfy,
+            card,
+            home: TempDir::new().unwrap(),
+            http: support::client(),
+        };
         rig.write("drawthru.toml", settings);
         rig
     }
@@ -88,7 +95,11 @@ impl Rig {
 
     /// A path in the default config and data folder.
     pub(crate) fn path(&self, name: &str) -> PathBuf {
-        let folder = if cfg!(target_os = "macos") { "Library/Application Support/drawthru" } else { "drawthru" };
+        let folder = if cfg!(target_os = "macos") {
+            "Library/Application Support/drawthru"
+        } else {
+            "drawthru"
+        };
         self.home.path().join(folder).join(name)
     }
 
@@ -113,8 +124,15 @@ impl Rig {
     }
 
     pub(crate) fn stored(&self) -> usize {
-        let files = self.path("pictures").read_dir().into_iter().flatten().flatten();
-        files.filter(|file| file.path().extension().is_some_and(|end| end == "png")).count()
+        let files = self
+            .path("pictures")
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten();
+        files
+            .filter(|file| file.path().extension().is_some_and(|end| end == "png"))
+            .count()
     }
 
     pub(crate) fn url(&self, path: &str) -> String {
@@ -143,7 +161,8 @@ impl Rig {
 
     /// From a client that has tools of its own.
     pub(crate) async fn say_with_tools(&self, text: &str) -> Answer {
-        self.send(&and(streamed(&[user(text)]), their_tools(&["search"]))).await
+        self.send(&and(streamed(&[user(text)]), their_tools(&["search"])))
+            .await
     }
 
     /// A chat that runs by itself. Aborting the task is the user's Stop.
@@ -154,11 +173,25 @@ impl Rig {
     /// The file behind a link, whatever host the link names.
     pub(crate) async fn fetch(&self, link: &str) -> Bytes {
         let path = format!("/drawthru/{}", link.rsplit_once("/drawthru/").unwrap().1);
-        self.get(&path).send().await.unwrap().error_for_status().unwrap().bytes().await.unwrap()
+        self.get(&path)
+            .send()
+            .await
+            .unwrap()
+            .error_for_status()
+            .unwrap()
+            .bytes()
+            .await
+            .unwrap()
     }
 
     pub(crate) async fn status(&self) -> Value {
-        self.get("/drawthru/status").send().await.unwrap().json().await.unwrap()
+        self.get("/drawthru/status")
+            .send()
+            .await
+            .unwrap()
+            .json()
+            .await
+            .unwrap()
     }
 
     pub(crate) async fn until_status(&self, condition: impl Fn(&Value) -> bool) {
@@ -167,7 +200,9 @@ impl Rig {
                 tokio::time::sleep(std::time::Duration::from_millis(20)).await;
             }
         };
-        tokio::time::timeout(std::time::Duration::from_secs(60), waiting).await.unwrap();
+        tokio::time::timeout(std::time::Duration::from_secs(60), waiting)
+            .await
+            .unwrap();
     }
 
     /// Sends bytes that no HTTP client would, and returns all that comes back.
@@ -180,13 +215,18 @@ impl Rig {
     }
 
     pub(crate) async fn connect(&self) -> tokio::net::TcpStream {
-        tokio::net::TcpStream::connect(self.url("").trim_start_matches("http://")).await.unwrap()
+        tokio::net::TcpStream::connect(self.url("").trim_start_matches("http://"))
+            .await
+            .unwrap()
     }
 }
 
 pub(crate) fn outcome(command: &mut Command) -> (bool, String) {
     let output = command.output().unwrap();
-    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    (
+        output.status.success(),
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+    )
 }
 
 pub(crate) async fn answer_to(request: reqwest::RequestBuilder) -> Answer {
@@ -201,9 +241,14 @@ pub(crate) async fn status_of(request: reqwest::RequestBuilder) -> u16 {
 pub(crate) async fn read_until(response: &mut reqwest::Response, text: &str) -> String {
     let mut read = String::new();
     while !read.contains(text) {
-        read +=
-            std::str::from_utf8(&response.chunk().await.unwrap().unwrap_or_else(|| panic!("no {text:?} in {read}")))
-                .unwrap();
+        read += std::str::from_utf8(
+            &response
+                .chunk()
+                .await
+                .unwrap()
+                .unwrap_or_else(|| panic!("no {text:?} in {read}")),
+        )
+        .unwrap();
     }
     read
 }
@@ -221,7 +266,12 @@ pub(crate) fn data_url(png: &[u8]) -> String {
 }
 
 pub(crate) fn decode(data_url: &str) -> image::DynamicImage {
-    image::load_from_memory(&BASE64_STANDARD.decode(data_url.rsplit(',').next().unwrap()).unwrap()).unwrap()
+    image::load_from_memory(
+        &BASE64_STANDARD
+            .decode(data_url.rsplit(',').next().unwrap())
+            .unwrap(),
+    )
+    .unwrap()
 }
 
 pub(crate) fn with_image(text: &str, url: &str) -> Value {
@@ -234,7 +284,9 @@ pub(crate) fn streamed(messages: &[Value]) -> Value {
 
 /// `body` with more fields.
 pub(crate) fn and(mut body: Value, more: Value) -> Value {
-    body.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    body.as_object_mut()
+        .unwrap()
+        .extend(more.as_object().unwrap().clone());
     body
 }
 
@@ -251,17 +303,25 @@ pub(crate) fn draw(prompt: &str) -> (&'static str, Value) {
 }
 
 pub(crate) fn recorded(name: &str) -> String {
-    fs::read_to_string(format!("{}/tests/fixtures/recorded/{name}.sse", env!("CARGO_MANIFEST_DIR"))).unwrap()
+    fs::read_to_string(format!(
+        "{}/tests/fixtures/recorded/{name}.sse",
+        env!("CARGO_MANIFEST_DIR")
+    ))
+    .unwrap()
 }
 
 #[track_caller]
 pub(crate) fn assert_has(text: impl ToString, parts: &[&str]) {
     let text = text.to_string();
-    parts.iter().for_each(|part| assert!(text.contains(part), "no {part:?} in {text}"));
+    parts
+        .iter()
+        .for_each(|part| assert!(text.contains(part), "no {part:?} in {text}"));
 }
 
 #[track_caller]
 pub(crate) fn assert_lacks(text: impl ToString, parts: &[&str]) {
     let text = text.to_string();
-    parts.iter().for_each(|part| assert!(!text.contains(part), "{part:?} in {text}"));
+    parts
+        .iter()
+        .for_each(|part| assert!(!text.contains(part), "{part:?} in {text}"));
 }

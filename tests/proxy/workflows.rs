@@ -44,9 +44,14 @@ async fn offered(rig: &Rig) -> Vec<String> {
 async fn every_built_in_workflow_finds_its_files_and_draws() {
     let rig = Rig::bare("");
     rig.comfy.world().models = EVERY_FAMILY.map(String::from).into();
-    rig.comfy.world().architectures.insert("unnamed.safetensors".into(), "stable-diffusion-xl-v1-base");
+    rig.comfy
+        .world()
+        .architectures
+        .insert("unnamed.safetensors".into(), "stable-diffusion-xl-v1-base");
     let rig = rig.run().await;
-    let shipped = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/workflows")).unwrap().flatten();
+    let shipped = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/workflows"))
+        .unwrap()
+        .flatten();
     let mut shipped: Vec<String> = shipped
         .filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".toml")?.to_owned()))
         .filter(|name| name != "models")
@@ -55,9 +60,12 @@ async fn every_built_in_workflow_finds_its_files_and_draws() {
     assert_eq!(offered(&rig).await, shipped);
 
     let draw = async |options: &str| {
-        rig.chat(&[with_image(&format!("/draw a fox --size 64x64 {options}"), &data_url(&paint(8, 8, 0)))])
-            .await
-            .link();
+        rig.chat(&[with_image(
+            &format!("/draw a fox --size 64x64 {options}"),
+            &data_url(&paint(8, 8, 0)),
+        )])
+        .await
+        .link();
         rig.comfy.world().graphs.pop().unwrap()
     };
     for name in shipped {
@@ -65,11 +73,20 @@ async fn every_built_in_workflow_finds_its_files_and_draws() {
         assert_has(&graph, &["a fox", "PreviewImage"]);
         assert_lacks(&graph, &["{{", "Save", "umt5", "refiner"]);
     }
-    assert_has(draw("--workflow flux-dev").await, &["Flux/FLUX1-DEV", "t5/t5xxl_fp8", "FLUX1/ae"]);
+    assert_has(
+        draw("--workflow flux-dev").await,
+        &["Flux/FLUX1-DEV", "t5/t5xxl_fp8", "FLUX1/ae"],
+    );
     assert_has(draw("--workflow qwen-image").await, &["2512"]);
-    assert_has(draw("--model juggernaut").await, &["Juggernaut_X", "\"steps\":25", "karras"]);
+    assert_has(
+        draw("--model juggernaut").await,
+        &["Juggernaut_X", "\"steps\":25", "karras"],
+    );
     assert_has(draw("--model unnamed").await, &["\"steps\":25"]);
-    assert_has(draw("--model dreamshaper_8").await, &["dreamshaper_8.", "\"cfg\":8.0"]);
+    assert_has(
+        draw("--model dreamshaper_8").await,
+        &["dreamshaper_8.", "\"cfg\":8.0"],
+    );
 }
 
 #[tokio::test]
@@ -83,31 +100,59 @@ async fn the_schema_stays_small_and_plain_however_much_is_installed() {
     let rig = rig.run().await;
     rig.say("hi").await;
     let tool = rig.upstream.last().tool("draw_picture").unwrap().clone();
-    assert!(tool.to_string().len() < 3200, "{}: {tool}", tool.to_string().len());
+    assert!(
+        tool.to_string().len() < 3200,
+        "{}: {tool}",
+        tool.to_string().len()
+    );
     assert_has(&tool["description"], &["Prefer ink."]);
     let keys = tool["parameters"]["properties"]
         .as_object()
         .unwrap()
         .values()
         .flat_map(|property| property.as_object().unwrap().keys());
-    assert!(keys.into_iter().all(|key| ["type", "description", "enum"].contains(&&**key)));
+    assert!(
+        keys.into_iter()
+            .all(|key| ["type", "description", "enum"].contains(&&**key))
+    );
 }
 
 #[tokio::test]
 async fn the_tool_has_only_what_some_workflow_can_use() {
     let rig = Rig::bare("draw.default = 'Zebra'");
     let graph = |inputs: &str| {
-        format!(r#"{{"1": {{"class_type": "Save", "inputs": {{"text": "{{{{prompt}}}}", {inputs}}}}}}}"#)
+        format!(
+            r#"{{"1": {{"class_type": "Save", "inputs": {{"text": "{{{{prompt}}}}", {inputs}}}}}}}"#
+        )
     };
-    rig.workflow("ant", &graph(r#""seed": "{{seed}}""#), "description = 'Tiny things'");
-    rig.workflow("zebra", &graph(r#""steps": "{{steps}}", "seed": 1"#), "defaults.steps = 9");
+    rig.workflow(
+        "ant",
+        &graph(r#""seed": "{{seed}}""#),
+        "description = 'Tiny things'",
+    );
+    rig.workflow(
+        "zebra",
+        &graph(r#""steps": "{{steps}}", "seed": 1"#),
+        "defaults.steps = 9",
+    );
     let rig = rig.run().await;
     rig.say("draw a fox").await.link();
     let seen = rig.upstream.last();
-    let properties = seen.tool("draw_picture").unwrap()["parameters"]["properties"].as_object().unwrap();
-    assert_eq!(properties.keys().collect::<Vec<_>>(), ["prompt", "steps", "seed", "workflow"]);
-    assert_has(json!(properties), &["Default 9", "Default zebra", "ant: Tiny things"]);
-    assert_has(&seen.tool("draw_picture").unwrap()["description"], &["cannot alter a picture"]);
+    let properties = seen.tool("draw_picture").unwrap()["parameters"]["properties"]
+        .as_object()
+        .unwrap();
+    assert_eq!(
+        properties.keys().collect::<Vec<_>>(),
+        ["prompt", "steps", "seed", "workflow"]
+    );
+    assert_has(
+        json!(properties),
+        &["Default 9", "Default zebra", "ant: Tiny things"],
+    );
+    assert_has(
+        &seen.tool("draw_picture").unwrap()["description"],
+        &["cannot alter a picture"],
+    );
     assert_eq!(
         rig.comfy.world().graphs[0],
         json!({"1": {"class_type": "Save", "inputs": {"text": "a fox", "steps": 9, "seed": 1}}})
@@ -128,10 +173,26 @@ async fn a_bad_workflow_is_refused_with_file_node_and_remedy() {
             "",
             "bad.json: node sample, input steps: unknown placeholder {{step}}; use one of prompt,",
         ),
-        (CHECKPOINT.replace("{{prompt}}", "a cat"), "", "bad.json: no {{prompt}}"),
-        (CHECKPOINT.replace("\"{{seed}}\"", "{{seed}}"), "", "needs quotes"),
-        (" ".repeat(5 << 20), "", "bad.json: the file is larger than 4 MiB"),
-        (CHECKPOINT.into(), "[defaults]\nsteps = 'many'", "bad.toml: line 2: defaults.steps"),
+        (
+            CHECKPOINT.replace("{{prompt}}", "a cat"),
+            "",
+            "bad.json: no {{prompt}}",
+        ),
+        (
+            CHECKPOINT.replace("\"{{seed}}\"", "{{seed}}"),
+            "",
+            "needs quotes",
+        ),
+        (
+            " ".repeat(5 << 20),
+            "",
+            "bad.json: the file is larger than 4 MiB",
+        ),
+        (
+            CHECKPOINT.into(),
+            "[defaults]\nsteps = 'many'",
+            "bad.toml: line 2: defaults.steps",
+        ),
     ];
     for (graph, sidecar, message) in cases {
         let rig = Rig::bare("");
@@ -148,26 +209,42 @@ async fn changes_are_picked_up_and_a_bad_one_leaves_the_old_workflow() {
     rig.comfy.world().models.clear();
     let rig = rig.run().await;
     rig.say("/draw a fox").await.failed("Add a checkpoint");
-    rig.comfy.world().models.push("checkpoints/v1-5-pruned.safetensors".into());
-    rig.until_status(|status| status["workflows"][0]["name"] == "sd15").await;
+    rig.comfy
+        .world()
+        .models
+        .push("checkpoints/v1-5-pruned.safetensors".into());
+    rig.until_status(|status| status["workflows"][0]["name"] == "sd15")
+        .await;
     rig.workflow("mine", CHECKPOINT, SMALL);
-    rig.until_status(|status| status["workflows"][0]["name"] == "mine").await;
+    rig.until_status(|status| status["workflows"][0]["name"] == "mine")
+        .await;
     assert_eq!(offered(&rig).await, ["mine"]);
     rig.write("workflows/mine.json", "{");
-    until("the change is logged", || rig.log().contains("the old version stays")).await;
+    until("the change is logged", || {
+        rig.log().contains("the old version stays")
+    })
+    .await;
     rig.say("/draw a fox").await.link();
 }
 
 #[tokio::test]
 async fn files_as_people_save_them_work_as_clean_ones_do() {
     let windows = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
-    let rig = Rig::bare(&windows("[draw]\nworkflows = 'Mes flux é'\ndefault = 'été 1'\ndelivery = 'Link'\n"));
-    rig.write("Mes flux é/Été 1.JSON", windows(&CHECKPOINT.replace("{{prompt}}", "art, {{ Prompt }}")));
+    let rig = Rig::bare(&windows(
+        "[draw]\nworkflows = 'Mes flux é'\ndefault = 'été 1'\ndelivery = 'Link'\n",
+    ));
+    rig.write(
+        "Mes flux é/Été 1.JSON",
+        windows(&CHECKPOINT.replace("{{prompt}}", "art, {{ Prompt }}")),
+    );
     rig.write("Mes flux é/été 1.Toml", windows(SMALL));
     rig.write("Mes flux é/._Été 1.json", [0, 5, 22]);
     let rig = rig.run().await;
     rig.say("/draw a fox").await.link();
-    assert_eq!(json!([rig.comfy.input("text"), rig.comfy.input("width")]), json!(["art, a fox", 64]));
+    assert_eq!(
+        json!([rig.comfy.input("text"), rig.comfy.input("width")]),
+        json!(["art, a fox", 64])
+    );
     assert_lacks(rig.log(), &["ERROR", "WARN"]);
 }
 
@@ -181,12 +258,23 @@ async fn a_checkpoint_is_drawn_at_its_familys_size_and_steps() {
         ("sd_turbo", 512, 1),
     ];
     let rig = Rig::bare("draw.default = 'sdxl'");
-    rig.comfy.world().models = cases.iter().map(|(name, ..)| format!("checkpoints/{name}.safetensors")).collect();
+    rig.comfy.world().models = cases
+        .iter()
+        .map(|(name, ..)| format!("checkpoints/{name}.safetensors"))
+        .collect();
     let rig = rig.run().await;
     for (name, width, steps) in cases {
-        rig.say(&format!("/draw a --height 64 --model {name}")).await.link();
-        assert_eq!((rig.comfy.input("width"), rig.comfy.input("steps")), (json!(width), json!(steps)), "{name}");
+        rig.say(&format!("/draw a --height 64 --model {name}"))
+            .await
+            .link();
+        assert_eq!(
+            (rig.comfy.input("width"), rig.comfy.input("steps")),
+            (json!(width), json!(steps)),
+            "{name}"
+        );
     }
-    rig.chat(&[with_image("edit it", &data_url(&paint(8, 8, 0)))]).await.link();
+    rig.chat(&[with_image("edit it", &data_url(&paint(8, 8, 0)))])
+        .await
+        .link();
     assert_has(rig.upstream.last().last().1, &["workflow sdxl-edit"]);
 }

@@ -93,7 +93,11 @@ pub fn paint(width: u32, height: u32, seed: impl Hash) -> Bytes {
     seed.hash(&mut hasher);
     let [red, green, blue, ..] = hasher.finish().to_le_bytes();
     let image = image::RgbImage::from_fn(width, height, |x, y| {
-        image::Rgb([red / 2 + (x * 127 / width) as u8, green / 2 + (y * 127 / height) as u8, blue])
+        image::Rgb([
+            red / 2 + (x * 127 / width) as u8,
+            green / 2 + (y * 127 / height) as u8,
+            blue,
+        ])
     });
     let mut png = std::io::Cursor::new(Vec::new());
     image.write_to(&mut png, image::ImageFormat::Png).unwrap();
@@ -102,14 +106,19 @@ pub fn paint(width: u32, height: u32, seed: impl Hash) -> Bytes {
 
 pub fn with_text(png: Bytes, key: &str, text: &str) -> Bytes {
     let mut png = Png::from_bytes(png).unwrap();
-    png.chunks_mut().insert(1, PngChunk::new(*b"tEXt", format!("{key}\0{text}").into()));
+    png.chunks_mut()
+        .insert(1, PngChunk::new(*b"tEXt", format!("{key}\0{text}").into()));
     png.encoder().bytes()
 }
 
 impl Comfy {
     pub fn start(card: SharedCard) -> Self {
         let models = vec!["checkpoints/sd_xl_base_1.0.safetensors".into()];
-        let shared = Shared(Arc::new(Mutex::new(World { models, card, ..World::default() })));
+        let shared = Shared(Arc::new(Mutex::new(World {
+            models,
+            card,
+            ..World::default()
+        })));
         type S = State<Shared>;
         type Q = Query<HashMap<String, String>>;
         let routes = Router::new()
@@ -141,9 +150,17 @@ impl Comfy {
                 }),
             )
             .route("/interrupt", post(interrupt));
-        let router = Router::new().nest("/comfyui/", routes.clone()).merge(routes).layer(DefaultBodyLimit::disable());
-        let router = router.layer(middleware::from_fn_with_state(shared.clone(), gate)).with_state(shared.clone());
-        Self { server: Server::new(router), shared }
+        let router = Router::new()
+            .nest("/comfyui/", routes.clone())
+            .merge(routes)
+            .layer(DefaultBodyLimit::disable());
+        let router = router
+            .layer(middleware::from_fn_with_state(shared.clone(), gate))
+            .with_state(shared.clone());
+        Self {
+            server: Server::new(router),
+            shared,
+        }
     }
 
     pub fn world(&self) -> MutexGuard<'_, World> {
@@ -172,13 +189,22 @@ impl Comfy {
     }
 
     pub fn times_asked(&self, path: &str) -> usize {
-        self.world().requests.iter().filter(|(asked, _)| asked.starts_with(path)).count()
+        self.world()
+            .requests
+            .iter()
+            .filter(|(asked, _)| asked.starts_with(path))
+            .count()
     }
 
     /// Queues a job of somebody else's.
     pub async fn queue_foreign_job(&self, id: &str) {
         let job = json!({"prompt": {}, "prompt_id": id});
-        super::client().post(format!("{}/prompt", self.server.url)).json(&job).send().await.unwrap();
+        super::client()
+            .post(format!("{}/prompt", self.server.url))
+            .json(&job)
+            .send()
+            .await
+            .unwrap();
     }
 
     pub fn is_idle(&self) -> bool {
@@ -195,13 +221,26 @@ impl Comfy {
     pub fn kill(&self) {
         self.server.kill();
         let mut world = self.world();
-        (world.pending, world.running, world.history, world.sockets, world.cache, world.working) = Default::default();
+        (
+            world.pending,
+            world.running,
+            world.history,
+            world.sockets,
+            world.cache,
+            world.working,
+        ) = Default::default();
         world.card.lock().unwrap().comfy = false;
     }
 }
 
 fn input(graph: &Value, name: &str) -> Value {
-    graph.as_object().unwrap().values().find_map(|node| node["inputs"].get(name)).cloned().unwrap_or_default()
+    graph
+        .as_object()
+        .unwrap()
+        .values()
+        .find_map(|node| node["inputs"].get(name))
+        .cloned()
+        .unwrap_or_default()
 }
 
 impl Shared {
@@ -213,18 +252,34 @@ impl Shared {
         loop {
             let (id, request, fate, interrupt) = {
                 let mut world = self.world();
-                let Some((id, request)) = world.pending.pop_front() else { return world.working = false };
-                (world.running, world.interrupt, world.frees) = (Some(id.clone()), CancellationToken::new(), 0);
+                let Some((id, request)) = world.pending.pop_front() else {
+                    return world.working = false;
+                };
+                (world.running, world.interrupt, world.frees) =
+                    (Some(id.clone()), CancellationToken::new(), 0);
                 let mut card = world.card.lock().unwrap();
-                let clash = card.models.iter().any(|model| !(model.starts_with("cpu") || model == "comfyui_auto"));
-                card.violations.extend(clash.then_some("ComfyUI ran while a model had the GPU"));
+                let clash = card
+                    .models
+                    .iter()
+                    .any(|model| !(model.starts_with("cpu") || model == "comfyui_auto"));
+                card.violations
+                    .extend(clash.then_some("ComfyUI ran while a model had the GPU"));
                 card.comfy = true;
                 drop(card);
-                (id, request, world.fates.pop_front().unwrap_or_default(), world.interrupt.clone())
+                (
+                    id,
+                    request,
+                    world.fates.pop_front().unwrap_or_default(),
+                    world.interrupt.clone(),
+                )
             };
             let tell = |kind: &str, mut data: Value| {
                 data["prompt_id"] = id.clone().into();
-                let socket = self.world().sockets.get(request["client_id"].as_str().unwrap_or_default()).cloned();
+                let socket = self
+                    .world()
+                    .sockets
+                    .get(request["client_id"].as_str().unwrap_or_default())
+                    .cloned();
                 socket.map(|socket| socket.send(json!({"type": kind, "data": data}).to_string()));
                 json!([kind, data])
             };
@@ -259,7 +314,9 @@ impl Shared {
             let status = json!({"status_str": if is_done { "success" } else { "error" }, "completed": is_done, "messages": [["execution_cached", {"nodes": cached}], end]});
             {
                 let mut world = self.world();
-                world.history.insert(id.clone(), json!({"outputs": outputs, "status": status}));
+                world
+                    .history
+                    .insert(id.clone(), json!({"outputs": outputs, "status": status}));
                 (world.running, world.finished_at) = (None, Some(std::time::Instant::now()));
             }
             tell("executing", json!({"node": null}));
@@ -269,11 +326,15 @@ impl Shared {
 
 impl World {
     fn folder(&self, folder: &str) -> Vec<String> {
-        self.models.iter().filter_map(|path| Some(path.strip_prefix(folder)?.strip_prefix('/')?.to_owned())).collect()
+        self.models
+            .iter()
+            .filter_map(|path| Some(path.strip_prefix(folder)?.strip_prefix('/')?.to_owned()))
+            .collect()
     }
 
     fn object_info(&self) -> Value {
-        let mut info: Value = serde_json::from_str(include_str!("../fixtures/recorded/object_info.json")).unwrap();
+        let mut info: Value =
+            serde_json::from_str(include_str!("../fixtures/recorded/object_info.json")).unwrap();
         for (class, input, folder) in [
             ("CheckpointLoaderSimple", "ckpt_name", "checkpoints"),
             ("UNETLoader", "unet_name", "diffusion_models"),
@@ -304,7 +365,10 @@ impl World {
 
     fn outputs(&mut self, graph: &Value, fate: &Fate) -> (Value, Vec<String>) {
         if let Some((_, outputs)) = self.cache.as_ref().filter(|(cached, _)| cached == graph) {
-            return (outputs.clone(), graph.as_object().unwrap().keys().cloned().collect());
+            return (
+                outputs.clone(),
+                graph.as_object().unwrap().keys().cloned().collect(),
+            );
         }
         let mut outputs = json!({});
         for (id, node) in graph.as_object().unwrap() {
@@ -319,15 +383,21 @@ impl World {
                 Fate::AlsoGives(_) => 2,
                 _ => 1,
             };
-            let [width, height] = ["width", "height"].map(|side| input(graph, side).as_u64().unwrap_or(64) as u32);
+            let [width, height] =
+                ["width", "height"].map(|side| input(graph, side).as_u64().unwrap_or(64) as u32);
             let files = (0..count).map(|place| {
                 let name = format!("{kind} #{}.png", uuid::Uuid::new_v4());
                 let picture = match fate {
                     Fate::Gives(bytes) => Some(bytes.clone()),
                     Fate::AlsoGives(other) if place == 0 => other.clone(),
-                    _ => Some(with_text(paint(width, height, &name), "prompt", &graph.to_string())),
+                    _ => Some(with_text(
+                        paint(width, height, &name),
+                        "prompt",
+                        &graph.to_string(),
+                    )),
                 };
-                self.files.extend(picture.map(|picture| (name.clone(), picture)));
+                self.files
+                    .extend(picture.map(|picture| (name.clone(), picture)));
                 json!({"filename": name, "subfolder": "", "type": kind})
             });
             outputs[id] = json!({"images": files.collect::<Value>()});
@@ -337,7 +407,12 @@ impl World {
     }
 
     fn view(&mut self, name: &str) -> Result<Bytes, StatusCode> {
-        if self.forgets { self.files.remove(name) } else { self.files.get(name).cloned() }.ok_or(StatusCode::NOT_FOUND)
+        if self.forgets {
+            self.files.remove(name)
+        } else {
+            self.files.get(name).cloned()
+        }
+        .ok_or(StatusCode::NOT_FOUND)
     }
 
     fn queue(&self) -> Value {
@@ -353,7 +428,11 @@ impl World {
     /// As on 0.3.64: once `/free` is acted on, `vram_free` rises at once, and the memory returns later.
     fn stats(&self) -> Value {
         const GB: u64 = 1 << 30;
-        let held = if self.card.lock().unwrap().comfy { 10 * GB } else { 0 };
+        let held = if self.card.lock().unwrap().comfy {
+            10 * GB
+        } else {
+            0
+        };
         let unused = if self.frees >= 2 { held } else { 0 };
         let device = json!({"type": "cuda", "vram_total": 24 * GB, "vram_free": 23 * GB - held + unused, "torch_vram_total": held, "torch_vram_free": unused});
         json!({"system": {"comfyui_version": "stand-in"}, "devices": [device]})
@@ -365,12 +444,24 @@ async fn gate(State(shared): State<Shared>, request: Request, next: Next) -> Res
     let hang = {
         let mut world = shared.world();
         if !world.forgets {
-            world.requests.push((path.clone(), request.headers().clone()));
+            world
+                .requests
+                .push((path.clone(), request.headers().clone()));
         }
-        if request.method() == "GET" && world.hiccups.extract_if(.., |hiccup| *hiccup == path).next().is_some() {
+        if request.method() == "GET"
+            && world
+                .hiccups
+                .extract_if(.., |hiccup| *hiccup == path)
+                .next()
+                .is_some()
+        {
             return StatusCode::BAD_GATEWAY.into_response();
         }
-        if let Some((_, status)) = world.outages.iter().find(|(prefix, _)| path.starts_with(prefix)) {
+        if let Some((_, status)) = world
+            .outages
+            .iter()
+            .find(|(prefix, _)| path.starts_with(prefix))
+        {
             return StatusCode::from_u16(*status).unwrap().into_response();
         }
         match (world.hosted, path.as_str()) {
@@ -382,7 +473,10 @@ async fn gate(State(shared): State<Shared>, request: Request, next: Next) -> Res
             (Some(false), _) => return StatusCode::CONFLICT.into_response(),
             _ => {}
         }
-        world.hangs.clone().filter(|(prefix, _)| path.starts_with(prefix))
+        world
+            .hangs
+            .clone()
+            .filter(|(prefix, _)| path.starts_with(prefix))
     };
     if let Some((_, end)) = hang {
         end.cancelled().await;
@@ -394,7 +488,11 @@ async fn submit(State(shared): State<Shared>, Json(request): Json<Value>) -> Res
     let mut world = shared.world();
     let errors = world.node_errors(&request["prompt"]);
     // With one sound output the job is taken, and runs without the broken branch.
-    let only_a_saver = errors.as_object().unwrap().values().all(|error| error["class_type"] == "SaveImage");
+    let only_a_saver = errors
+        .as_object()
+        .unwrap()
+        .values()
+        .all(|error| error["class_type"] == "SaveImage");
     if !only_a_saver {
         return (
             StatusCode::BAD_REQUEST,
@@ -418,7 +516,9 @@ async fn submit(State(shared): State<Shared>, Json(request): Json<Value>) -> Res
 /// Like an old ComfyUI, it stops whoever is running.
 async fn interrupt(State(shared): State<Shared>, Json(body): Json<Value>) {
     let mut world = shared.world();
-    world.interrupts.push(body["prompt_id"].as_str().unwrap_or("anyone").into());
+    world
+        .interrupts
+        .push(body["prompt_id"].as_str().unwrap_or("anyone").into());
     world.interrupt.cancel();
 }
 
@@ -464,9 +564,14 @@ async fn socket(
         return StatusCode::NOT_FOUND.into_response();
     }
     let (sender, mut events) = mpsc::unbounded_channel();
-    shared.world().sockets.insert(query["clientId"].clone(), sender);
+    shared
+        .world()
+        .sockets
+        .insert(query["clientId"].clone(), sender);
     upgrade.on_upgrade(async move |mut socket| {
-        while let Some(event) = tokio::select! { event = events.recv() => event, _ = socket.recv() => None } {
+        while let Some(event) =
+            tokio::select! { event = events.recv() => event, _ = socket.recv() => None }
+        {
             let _ = socket.send(event.into()).await;
         }
         shared.world().sockets.remove(&query["clientId"]);

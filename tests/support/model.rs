@@ -16,14 +16,22 @@ pub fn event(delta: Value, finish: Option<&str>) -> String {
 
 /// A whole stream of these deltas.
 pub fn stream(deltas: impl IntoIterator<Item = Value>, finish: &str) -> String {
-    let events =
-        [json!({"role": "assistant", "content": null})].into_iter().chain(deltas).map(|delta| event(delta, None));
-    events.chain([event(json!({}), Some(finish)), "data: [DONE]\n\n".into()]).collect()
+    let events = [json!({"role": "assistant", "content": null})]
+        .into_iter()
+        .chain(deltas)
+        .map(|delta| event(delta, None));
+    events
+        .chain([event(json!({}), Some(finish)), "data: [DONE]\n\n".into()])
+        .collect()
 }
 
 /// Text and calls, streamed or not as the request asks. Each round uses 10 + 5 tokens.
 pub fn says(request: &Request, text: &str, calls: &[(&str, Value)]) -> Reply {
-    let finish = if calls.is_empty() { "stop" } else { "tool_calls" };
+    let finish = if calls.is_empty() {
+        "stop"
+    } else {
+        "tool_calls"
+    };
     let usage = json!({"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15});
     let call = |index, name, arguments: &str| json!({"index": index, "id": format!("call_{index}"), "type": "function", "function": {"name": name, "arguments": arguments}});
     if request.json["stream"] != true {
@@ -41,40 +49,76 @@ pub fn says(request: &Request, text: &str, calls: &[(&str, Value)]) -> Reply {
             json!({"id": "chatcmpl-1", "object": "chat.completion", "created": 1, "model": "m", "choices": choices, "usage": usage}),
         );
     }
-    let words = text.split_inclusive(' ').map(|word| json!({"content": word}));
-    let fragments = calls.iter().enumerate().flat_map(|(index, (name, arguments))| {
-        [call(index, name, ""), json!({"index": index, "function": {"arguments": arguments.to_string()}})]
+    let words = text
+        .split_inclusive(' ')
+        .map(|word| json!({"content": word}));
+    let fragments = calls
+        .iter()
+        .enumerate()
+        .flat_map(|(index, (name, arguments))| {
+            [
+                call(index, name, ""),
+                json!({"index": index, "function": {"arguments": arguments.to_string()}}),
+            ]
             .map(|part| json!({"tool_calls": [part]}))
-    });
+        });
     let mut body = stream(words.chain(fragments), finish);
     if request.json["stream_options"]["include_usage"] == true {
         body = body.replace(
             "data: [DONE]",
-            &format!("data: {}\n\ndata: [DONE]", json!({"id": "chatcmpl-1", "choices": [], "usage": usage})),
+            &format!(
+                "data: {}\n\ndata: [DONE]",
+                json!({"id": "chatcmpl-1", "choices": [], "usage": usage})
+            ),
         );
     }
-    Reply::events(body.split_inclusive("\n\n").map(|event| Step::Send(event.to_owned().into())).collect())
+    Reply::events(
+        body.split_inclusive("\n\n")
+            .map(|event| Step::Send(event.to_owned().into()))
+            .collect(),
+    )
 }
 
 /// A model that draws when the user's words begin with "draw", edits when they begin with "edit", and else chats.
 pub fn obliging(request: &Request) -> Reply {
     let (role, text) = request.last();
-    let asks = |word, tool| role == "user" && text.to_lowercase().starts_with(word) && request.offers(tool);
+    let asks = |word, tool| {
+        role == "user" && text.to_lowercase().starts_with(word) && request.offers(tool)
+    };
     let subject = json!({"prompt": text.split_once(' ').map_or("", |(_, rest)| rest)});
     if asks("draw", "draw_picture") {
         says(request, "", &[("draw_picture", subject)])
     } else if asks("edit", "edit_picture") {
         says(request, "", &[("edit_picture", subject)])
     } else if role == "tool" {
-        says(request, if text.starts_with("Done") { "Here you are." } else { "That did not work." }, &[])
+        says(
+            request,
+            if text.starts_with("Done") {
+                "Here you are."
+            } else {
+                "That did not work."
+            },
+            &[],
+        )
     } else {
-        says(request, "I am a stand-in for a model. Say: draw a fox.", &[])
+        says(
+            request,
+            "I am a stand-in for a model. Say: draw a fox.",
+            &[],
+        )
     }
 }
 
 impl Reply {
     /// With a pause before each piece.
     pub fn paced(self, pause: Duration) -> Self {
-        Self { steps: self.steps.into_iter().flat_map(|step| [Step::Pause(pause), step]).collect(), ..self }
+        Self {
+            steps: self
+                .steps
+                .into_iter()
+                .flat_map(|step| [Step::Pause(pause), step])
+                .collect(),
+            ..self
+        }
     }
 }

@@ -31,16 +31,32 @@ pub fn command(program: impl AsRef<std::ffi::OsStr>, home: &Path) -> Command {
 pub fn mebibytes(pid: u32, field: &str) -> f64 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+    line.split_whitespace()
+        .nth(1)
+        .unwrap()
+        .parse::<f64>()
+        .unwrap()
+        / 1024.0
 }
 
 impl Process {
     pub async fn start(command: &mut Command, home: &Path) -> Self {
         let log = home.join("log");
-        let child = command.stderr(fs::File::create(&log).unwrap()).spawn().unwrap();
-        let mut process = Self { child, url: String::new(), log };
+        let child = command
+            .stderr(fs::File::create(&log).unwrap())
+            .spawn()
+            .unwrap();
+        let mut process = Self {
+            child,
+            url: String::new(),
+            log,
+        };
         until("drawthru listens", || {
-            assert!(process.child.try_wait().unwrap().is_none(), "drawthru ended: {}", process.log());
+            assert!(
+                process.child.try_wait().unwrap().is_none(),
+                "drawthru ended: {}",
+                process.log()
+            );
             process.url = process
                 .log()
                 .split_once("frontend is ")
@@ -64,7 +80,14 @@ impl Process {
     }
 
     pub fn terminate(&self) {
-        assert!(Command::new("sh").arg("-c").arg(format!("kill {}", self.child.id())).status().unwrap().success());
+        assert!(
+            Command::new("sh")
+                .arg("-c")
+                .arg(format!("kill {}", self.child.id()))
+                .status()
+                .unwrap()
+                .success()
+        );
     }
 
     pub fn kill(&mut self) {

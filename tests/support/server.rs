@@ -37,7 +37,10 @@ impl Server {
 
     /// On a runtime of its own, so that killing it drops every connection and task.
     pub fn start(&self) {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap();
         let listener = {
             let _inside = runtime.enter();
             bound(self.reserved.local_addr().unwrap())

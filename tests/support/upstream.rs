@@ -38,18 +38,38 @@ impl Request {
     }
 
     pub fn roles(&self) -> String {
-        self.messages().iter().map(|message| message["role"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+        self.messages()
+            .iter()
+            .map(|message| message["role"].as_str().unwrap())
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     /// The last message's role and last text.
     pub fn last(&self) -> (&str, &str) {
         let last = self.messages().last().unwrap_or(&Value::Null);
-        let in_parts = || last["content"].as_array()?.iter().rev().find_map(|part| part["text"].as_str());
-        (last["role"].as_str().unwrap_or_default(), last["content"].as_str().or_else(in_parts).unwrap_or_default())
+        let in_parts = || {
+            last["content"]
+                .as_array()?
+                .iter()
+                .rev()
+                .find_map(|part| part["text"].as_str())
+        };
+        (
+            last["role"].as_str().unwrap_or_default(),
+            last["content"]
+                .as_str()
+                .or_else(in_parts)
+                .unwrap_or_default(),
+        )
     }
 
     pub fn tool(&self, name: &str) -> Option<&Value> {
-        self.json["tools"].as_array()?.iter().map(|tool| &tool["function"]).find(|function| function["name"] == name)
+        self.json["tools"]
+            .as_array()?
+            .iter()
+            .map(|tool| &tool["function"])
+            .find(|function| function["name"] == name)
     }
 
     pub fn offers(&self, name: &str) -> bool {
@@ -57,8 +77,14 @@ impl Request {
     }
 
     pub fn images(&self) -> Vec<&str> {
-        let parts = self.messages().iter().filter_map(|message| message["content"].as_array()).flatten();
-        parts.filter_map(|part| part["image_url"]["url"].as_str()).collect()
+        let parts = self
+            .messages()
+            .iter()
+            .filter_map(|message| message["content"].as_array())
+            .flatten();
+        parts
+            .filter_map(|part| part["image_url"]["url"].as_str())
+            .collect()
     }
 
     pub fn text(&self) -> &str {
@@ -95,7 +121,12 @@ impl Reply {
     }
 
     pub fn events(steps: Vec<Step>) -> Self {
-        Self { status: 200, headers: vec![("content-type", "text/event-stream")], gate: None, steps }
+        Self {
+            status: 200,
+            headers: vec![("content-type", "text/event-stream")],
+            gate: None,
+            steps,
+        }
     }
 
     pub fn sse(body: impl Into<Bytes>) -> Self {
@@ -147,7 +178,13 @@ pub struct Upstream {
 impl Upstream {
     pub fn start(card: SharedCard) -> Self {
         let (setup, requests, open) = Default::default();
-        let shared = Arc::new(Shared { script: Mutex::new(Arc::new(model::obliging)), setup, requests, card, open });
+        let shared = Arc::new(Shared {
+            script: Mutex::new(Arc::new(model::obliging)),
+            setup,
+            requests,
+            card,
+            open,
+        });
         let echo = async |upgrade: WebSocketUpgrade| {
             upgrade.on_upgrade(async |mut socket| {
                 while let Some(Ok(message)) = socket.recv().await {
@@ -157,7 +194,10 @@ impl Upstream {
         };
         Self {
             server: Server::new(
-                Router::new().route("/upstream/m/ws", get(echo)).fallback(handle).with_state(shared.clone()),
+                Router::new()
+                    .route("/upstream/m/ws", get(echo))
+                    .fallback(handle)
+                    .with_state(shared.clone()),
             ),
             shared,
         }
@@ -169,7 +209,13 @@ impl Upstream {
 
     /// Answers the user with `first`, and a tool result as the obliging model does.
     pub fn first_round(&self, first: impl Fn(&Request) -> Reply + Send + Sync + 'static) {
-        self.script(move |request| if request.last().0 == "tool" { model::obliging(request) } else { first(request) });
+        self.script(move |request| {
+            if request.last().0 == "tool" {
+                model::obliging(request)
+            } else {
+                first(request)
+            }
+        });
     }
 
     pub fn setup(&self) -> std::sync::MutexGuard<'_, Setup> {
@@ -204,44 +250,71 @@ impl Shared {
         let setup = self.setup.lock().unwrap();
         if !setup.open_paths.contains(&&*request.target)
             && setup.key.is_some_and(|key| {
-                request.headers.get("authorization").is_none_or(|given| *given != *format!("Bearer {key}"))
+                request
+                    .headers
+                    .get("authorization")
+                    .is_none_or(|given| *given != *format!("Bearer {key}"))
             })
         {
-            return Some(Reply::json(401, json!({"error": {"message": "Invalid API Key"}})));
+            return Some(Reply::json(
+                401,
+                json!({"error": {"message": "Invalid API Key"}}),
+            ));
         }
         let loaded = self.card.lock().unwrap().models.clone();
         let each = |entry: fn(&String) -> Value| loaded.iter().map(entry).collect::<Value>();
         let ok = |body: Value| Some(Reply::json(200, body));
         let model = match (setup.kind, request.target.as_str()) {
-            (_, "/v1/models") => return ok(json!({"object": "list", "data": [{"id": "stand-in", "object": "model"}]})),
-            (Kind::LlamaSwap, "/running") => {
-                return ok(json!({"running": each(|name| json!({"model": name, "state": "ready"}))}));
+            (_, "/v1/models") => {
+                return ok(
+                    json!({"object": "list", "data": [{"id": "stand-in", "object": "model"}]}),
+                );
             }
-            (Kind::Ollama, "/api/ps") => return ok(json!({"models": each(|name| json!({"name": name}))})),
+            (Kind::LlamaSwap, "/running") => {
+                return ok(
+                    json!({"running": each(|name| json!({"model": name, "state": "ready"}))}),
+                );
+            }
+            (Kind::Ollama, "/api/ps") => {
+                return ok(json!({"models": each(|name| json!({"name": name}))}));
+            }
             (Kind::LlamaRouter, "/models") => {
-                return ok(json!({"data": each(|name| json!({"id": name, "status": {"value": "loaded"}}))}));
+                return ok(
+                    json!({"data": each(|name| json!({"id": name, "status": {"value": "loaded"}}))}),
+                );
             }
             (Kind::LmStudio, "/api/v1/models") => {
-                return ok(json!({"models": each(|name| json!({"loaded_instances": [{"id": name}]}))}));
+                return ok(
+                    json!({"models": each(|name| json!({"loaded_instances": [{"id": name}]}))}),
+                );
             }
             (Kind::Ollama, "/api/show") => {
                 return ok(
                     json!({"capabilities": ["completion", if request.json["model"] == "seeing" { "vision" } else { "tools" }]}),
                 );
             }
-            (Kind::OldLlamaServer, "/api/show") => return ok(json!({"capabilities": ["completion", "multimodal"]})),
+            (Kind::OldLlamaServer, "/api/show") => {
+                return ok(json!({"capabilities": ["completion", "multimodal"]}));
+            }
             (Kind::KoboldCpp, "/api/show") => {
                 return ok(json!({"modelfile": "KoboldCpp", "capabilities": ["completion"]}));
             }
-            (Kind::KoboldCpp, "/api/ps") => return ok(json!({"models": [{"name": "koboldcpp/m"}]})),
+            (Kind::KoboldCpp, "/api/ps") => {
+                return ok(json!({"models": [{"name": "koboldcpp/m"}]}));
+            }
             (Kind::KoboldCpp, "/models") => {
-                return ok(json!({"data": [{"id": "m", "owned_by": "koboldcpp", "status": {"value": "loaded"}}]}));
+                return ok(
+                    json!({"data": [{"id": "m", "owned_by": "koboldcpp", "status": {"value": "loaded"}}]}),
+                );
             }
             (_, "/v1/chat/completions") if setup.key.is_some() && request.body.is_empty() => {
                 return Some(Reply::json(400, "no body"));
             }
             (_, "/v1/model/unload") if loaded.is_empty() => {
-                return Some(Reply::json(503, json!({"detail": "No models are currently loaded."})));
+                return Some(Reply::json(
+                    503,
+                    json!({"detail": "No models are currently loaded."}),
+                ));
             }
             (Kind::LlamaSwap, path) if path.starts_with("/api/models/unload/") => {
                 path.trim_start_matches("/api/models/unload/")
@@ -249,7 +322,9 @@ impl Shared {
             (Kind::Ollama, "/api/generate") | (Kind::LlamaRouter, "/models/unload") => {
                 request.json["model"].as_str().unwrap()
             }
-            (Kind::LmStudio, "/api/v1/models/unload") => request.json["instance_id"].as_str().unwrap(),
+            (Kind::LmStudio, "/api/v1/models/unload") => {
+                request.json["instance_id"].as_str().unwrap()
+            }
             (_, "/sleep?level=1" | "/v1/model/unload") => "m",
             (_, "/running" | "/api/ps" | "/models" | "/api/v1/models" | "/api/show") => {
                 return Some(Reply::json(404, "404 page not found"));
@@ -260,13 +335,18 @@ impl Shared {
             return Some(Reply::json(500, json!({"error": "it is stuck"})));
         }
         // Ollama and the router answer before the model has gone.
-        let lag = if matches!(setup.kind, Kind::Ollama | Kind::LlamaRouter) { 150 } else { 0 };
+        let lag = if matches!(setup.kind, Kind::Ollama | Kind::LlamaRouter) {
+            150
+        } else {
+            0
+        };
         let (shared, model) = (self.clone(), model.to_owned());
         let unload = move || {
             let mut card = shared.card.lock().unwrap();
             card.models.retain(|loaded| *loaded != model);
             card.unloads += 1;
-            card.violations.extend((shared.open.load(SeqCst) > 0).then_some("an unload cut a request"));
+            card.violations
+                .extend((shared.open.load(SeqCst) > 0).then_some("an unload cut a request"));
         };
         if lag == 0 {
             unload();
@@ -282,20 +362,33 @@ impl Shared {
 
 async fn handle(State(shared): State<Arc<Shared>>, request: axum::extract::Request) -> Response {
     let (head, body) = request.into_parts();
-    let body = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
+    let body = axum::body::to_bytes(body, usize::MAX)
+        .await
+        .unwrap_or_default();
     let json = serde_json::from_slice(&body).unwrap_or_default();
-    let request =
-        Request { method: head.method.to_string(), target: head.uri.to_string(), headers: head.headers, body, json };
+    let request = Request {
+        method: head.method.to_string(),
+        target: head.uri.to_string(),
+        headers: head.headers,
+        body,
+        json,
+    };
     let mut open = None;
     let reply = shared.admin(&request).unwrap_or_else(|| {
-        let in_form = if memchr::memmem::find(&request.body, b"cpu-whisper").is_some() { "cpu-whisper" } else { "m" };
+        let in_form = if memchr::memmem::find(&request.body, b"cpu-whisper").is_some() {
+            "cpu-whisper"
+        } else {
+            "m"
+        };
         let model = request.json["model"].as_str().unwrap_or(in_form).to_owned();
         if request.method == "POST" {
             let mut card = shared.card.lock().unwrap();
             if !model.starts_with("cpu") {
                 shared.open.fetch_add(1, SeqCst);
                 open = Some(Open(shared.clone()));
-                let clash = card.comfy.then_some("the model loaded while ComfyUI had the GPU");
+                let clash = card
+                    .comfy
+                    .then_some("the model loaded while ComfyUI had the GPU");
                 card.violations.extend(clash);
             }
             if !card.models.contains(&model) {
@@ -312,26 +405,29 @@ async fn handle(State(shared): State<Arc<Shared>>, request: axum::extract::Reque
     if let Some(gate) = reply.gate.as_ref().or(hangs.as_ref()) {
         gate.cancelled().await;
     }
-    let body = stream::unfold((reply.steps.into_iter(), open), async |(mut steps, mut open)| {
-        loop {
-            match steps.next()? {
-                Step::Send(bytes) => {
-                    tokio::task::yield_now().await;
-                    open = open.filter(|_| steps.len() > 0);
-                    return Some((Ok(bytes), (steps, open)));
-                }
-                Step::Pause(time) => tokio::time::sleep(time).await,
-                Step::Await(gate) => gate.cancelled().await,
-                Step::Abort => {
-                    tokio::task::yield_now().await;
-                    return Some((Err("cut"), (steps, open)));
+    let body = stream::unfold(
+        (reply.steps.into_iter(), open),
+        async |(mut steps, mut open)| {
+            loop {
+                match steps.next()? {
+                    Step::Send(bytes) => {
+                        tokio::task::yield_now().await;
+                        open = open.filter(|_| steps.len() > 0);
+                        return Some((Ok(bytes), (steps, open)));
+                    }
+                    Step::Pause(time) => tokio::time::sleep(time).await,
+                    Step::Await(gate) => gate.cancelled().await,
+                    Step::Abort => {
+                        tokio::task::yield_now().await;
+                        return Some((Err("cut"), (steps, open)));
+                    }
                 }
             }
-        }
-    });
-    let response = reply
-        .headers
-        .iter()
-        .fold(Response::builder().status(reply.status), |response, (name, value)| response.header(*name, *value));
+        },
+    );
+    let response = reply.headers.iter().fold(
+        Response::builder().status(reply.status),
+        |response, (name, value)| response.header(*name, *value),
+    );
     response.body(Body::from_stream(body)).unwrap()
 }

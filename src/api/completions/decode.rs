@@ -56,7 +56,10 @@ impl Template {
     fn fill<'r>(&self, raw: &'r [u8]) -> Option<Cow<'r, str>> {
         let (before, after) = self.bytes.split_at(self.split);
         let inside = raw.strip_prefix(before)?.strip_suffix(after)?;
-        if inside.iter().all(|&byte| byte >= b' ' && byte != b'"' && byte != b'\\') {
+        if inside
+            .iter()
+            .all(|&byte| byte >= b' ' && byte != b'"' && byte != b'\\')
+        {
             return str::from_utf8(inside).ok().map(Cow::Borrowed);
         }
         let quoted = &raw[before.len() - 1..=before.len() + inside.len()];
@@ -80,7 +83,10 @@ impl Decoder {
             listen(text_event(template.field, &text));
             return template.frame;
         }
-        let of_kind = |kind| Frame { kind, has_role: false };
+        let of_kind = |kind| Frame {
+            kind,
+            has_role: false,
+        };
         match sse::Event::read(&json::lossy(raw)) {
             sse::Event::Comment => return of_kind(FrameKind::Comment),
             sse::Event::Stray(text) if text.starts_with('{') || text.contains("error") => {
@@ -90,7 +96,9 @@ impl Decoder {
             sse::Event::Data(data) if data == "[DONE]" => listen(Event::Done),
             sse::Event::Data(data) => match Document::parse(data.as_bytes(), &ANSWER) {
                 Ok(chunk) if is_error(chunk.root()) => listen(Event::Error(&data)),
-                Ok(chunk) if !self.has_begun && is_banner(chunk.root()) => return of_kind(FrameKind::Banner),
+                Ok(chunk) if !self.has_begun && is_banner(chunk.root()) => {
+                    return of_kind(FrameKind::Banner);
+                }
                 Ok(chunk) => return self.chunk(raw, chunk.root(), listen),
                 Err(_) => {}
             },
@@ -108,7 +116,10 @@ impl Decoder {
             listen(event);
         });
         let delta = first_choice(chunk).and_then(|choice| choice.get("delta"));
-        let frame = Frame { kind: FrameKind::Chunk, has_role: delta.is_some_and(|delta| delta.get("role").is_some()) };
+        let frame = Frame {
+            kind: FrameKind::Chunk,
+            has_role: delta.is_some_and(|delta| delta.get("role").is_some()),
+        };
         if said == 1
             && let Some(delta) = delta
         {
@@ -120,7 +131,9 @@ impl Decoder {
     /// Reads an answer that is not streamed. Returns whether it is a completion at all.
     pub fn whole(body: &[u8], listen: &mut impl FnMut(Event)) -> bool {
         let text = json::lossy(body);
-        let Ok(answer) = Document::parse(text.as_bytes(), &ANSWER) else { return false };
+        let Ok(answer) = Document::parse(text.as_bytes(), &ANSWER) else {
+            return false;
+        };
         let answer = answer.root();
         if is_error(answer) && answer.items("choices").next().is_none() {
             listen(Event::Error(&text));
@@ -136,15 +149,22 @@ fn template_of(raw: &[u8], delta: Json, frame: Frame) -> Option<Template> {
     /// A frame longer than this is no ordinary token, and is not worth keeping.
     const LONGEST: usize = 2048;
     let thoughts = ThoughtField::ALL.map(|field| (Some(field), delta.text_at(field.0)));
-    let (field, text) =
-        thoughts.into_iter().chain([(None, delta.text_at("content"))]).find(|(_, text)| !text.is_empty())?;
+    let (field, text) = thoughts
+        .into_iter()
+        .chain([(None, delta.text_at("content"))])
+        .find(|(_, text)| !text.is_empty())?;
     // There is no offset where the data had to be copied out of the frame to be read.
     let split = raw.element_offset(text.escaped().first()?)?;
     let after = &raw[split + text.escaped().len()..];
     if split + after.len() > LONGEST {
         return None;
     }
-    Some(Template { bytes: [&raw[..split], after].concat(), split, field, frame })
+    Some(Template {
+        bytes: [&raw[..split], after].concat(),
+        split,
+        field,
+        frame,
+    })
 }
 
 fn is_error(answer: Json) -> bool {
@@ -153,9 +173,13 @@ fn is_error(answer: Json) -> bool {
 
 /// llama-swap's chunks hold a piece of reasoning and nothing else: no id, no model, not even an index.
 fn is_banner(chunk: Json) -> bool {
-    let only_child = |object: Json<'_>, key| object.children().count() == 1 && object.get(key).is_some();
-    let choice = first_choice(chunk).filter(|choice| only_child(chunk, "choices") && only_child(*choice, "delta"));
-    choice.and_then(|choice| choice.get("delta")).is_some_and(|delta| only_child(delta, "reasoning_content"))
+    let only_child =
+        |object: Json<'_>, key| object.children().count() == 1 && object.get(key).is_some();
+    let choice = first_choice(chunk)
+        .filter(|choice| only_child(chunk, "choices") && only_child(*choice, "delta"));
+    choice
+        .and_then(|choice| choice.get("delta"))
+        .is_some_and(|delta| only_child(delta, "reasoning_content"))
 }
 
 /// `key` names what a choice says: the delta of a chunk, or the message of a whole answer.
@@ -167,7 +191,10 @@ fn read(answer: Json, key: &str, listen: &mut impl FnMut(Event)) {
                 listen(Event::Thought(field, &thought.decode()));
             }
         }
-        if let Some(blocks) = message.get(Reasoning::BLOCKS).filter(|blocks| !blocks.is_blank()) {
+        if let Some(blocks) = message
+            .get(Reasoning::BLOCKS)
+            .filter(|blocks| !blocks.is_blank())
+        {
             listen(Event::ThoughtBlocks(blocks.raw()));
         }
         for part in raw_parts(message) {
@@ -176,13 +203,19 @@ fn read(answer: Json, key: &str, listen: &mut impl FnMut(Event)) {
             }
         }
         for call in message.items("tool_calls") {
-            listen(Event::Call(Piece { is_whole: key == "message", ..read_piece(call) }));
+            listen(Event::Call(Piece {
+                is_whole: key == "message",
+                ..read_piece(call)
+            }));
         }
     }
     if let Some(usage) = Usage::read(answer) {
         listen(Event::Usage(usage));
     }
-    if let Some(reason) = choice.map(|choice| choice.text_at("finish_reason")).filter(|reason| !reason.is_empty()) {
+    if let Some(reason) = choice
+        .map(|choice| choice.text_at("finish_reason"))
+        .filter(|reason| !reason.is_empty())
+    {
         listen(Event::Finish(read_finish(&reason.decode())));
     }
 }
@@ -200,9 +233,13 @@ fn read_piece(call: Json) -> Piece {
     Piece {
         index: call.number_at("index"),
         id: call.text_at("id").decode(),
-        name: function.map_or(Text::default(), |function| function.text_at("name")).decode(),
+        name: function
+            .map_or(Text::default(), |function| function.text_at("name"))
+            .decode(),
         arguments,
-        signature: call.get("extra_content").and_then(|extra| serde_json::from_slice(extra.raw()).ok()),
+        signature: call
+            .get("extra_content")
+            .and_then(|extra| serde_json::from_slice(extra.raw()).ok()),
         is_whole: false,
     }
 }

@@ -25,8 +25,12 @@ impl Request {
             let message = self.turn(index).0;
             match edit {
                 TurnEdit::Answer(edit) => splices.replace(message, answer(message, edit)),
-                TurnEdit::Prompt(edit) => splices.set(message, "content", self.prompt_content(message, &edit)),
-                TurnEdit::Replace(messages) => splices.replace(message, [write_all(&messages).into()]),
+                TurnEdit::Prompt(edit) => {
+                    splices.set(message, "content", self.prompt_content(message, &edit))
+                }
+                TurnEdit::Replace(messages) => {
+                    splices.replace(message, [write_all(&messages).into()])
+                }
             }
         }
         if !edits.appended.is_empty()
@@ -39,7 +43,11 @@ impl Request {
             let ours = [first.clone()].into_iter().chain(rest);
             match root.get("tools").filter(|theirs| !theirs.is_blank()) {
                 Some(theirs) => splices.append(theirs, ours),
-                None => splices.set(root, "tools", ["[".into()].into_iter().chain(ours).chain(["]".into()])),
+                None => splices.set(
+                    root,
+                    "tools",
+                    ["[".into()].into_iter().chain(ours).chain(["]".into()]),
+                ),
             }
         }
         if let Some(name) = edits.forced_tool {
@@ -54,18 +62,26 @@ impl Request {
         let mut pieces = Vec::new();
         if let Some(attachment) = edit.attachment {
             let image = json!({"type": "image_url", "image_url": {"url": attachment.data_url}});
-            pieces.extend([Piece::Other(image.to_string().into()), new_text(attachment.caption)]);
+            pieces.extend([
+                Piece::Other(image.to_string().into()),
+                new_text(attachment.caption),
+            ]);
         }
         let mut new_texts = edit.texts.iter().peekable();
         let mut images = 0;
         for (index, part) in raw_parts(message).enumerate() {
             let raw = self.body().slice(part.range());
             match read_part(part) {
-                Part::Text(old) => pieces.push(match new_texts.next_if(|(place, _)| *place == index) {
-                    Some((_, text)) => new_text(text),
-                    None if part.is_object() => Piece::TextPart { raw, quoted: self.body().slice_ref(old.quoted()) },
-                    None => Piece::Text(raw),
-                }),
+                Part::Text(old) => {
+                    pieces.push(match new_texts.next_if(|(place, _)| *place == index) {
+                        Some((_, text)) => new_text(text),
+                        None if part.is_object() => Piece::TextPart {
+                            raw,
+                            quoted: self.body().slice_ref(old.quoted()),
+                        },
+                        None => Piece::Text(raw),
+                    })
+                }
                 Part::Image(_) if images < edit.images_dropped => images += 1,
                 Part::Image(_) | Part::Other => pieces.push(Piece::Other(raw)),
             }
@@ -108,8 +124,13 @@ fn write_content(pieces: &[Piece]) -> Vec<Bytes> {
         runs.copy("\"");
         return runs.finish();
     }
-    let is_empty_text = |piece: &&Piece| matches!(piece, Piece::Text(quoted) if Text::new(quoted).is_empty());
-    for (place, piece) in pieces.iter().filter(|piece| !is_empty_text(piece)).enumerate() {
+    let is_empty_text =
+        |piece: &&Piece| matches!(piece, Piece::Text(quoted) if Text::new(quoted).is_empty());
+    for (place, piece) in pieces
+        .iter()
+        .filter(|piece| !is_empty_text(piece))
+        .enumerate()
+    {
         runs.copy(if place > 0 { "," } else { "[" });
         match piece {
             Piece::Text(quoted) => {
@@ -129,10 +150,19 @@ fn answer(message: Json, edit: AnswerEdit) -> Vec<Bytes> {
     if !edit.before.is_empty() {
         runs.add(write_all(&edit.before) + ",");
     }
-    let thoughts: Vec<_> = edit.thoughts.iter().map(|(field, text)| (field.0, quote(text))).collect();
+    let thoughts: Vec<_> = edit
+        .thoughts
+        .iter()
+        .map(|(field, text)| (field.0, quote(text)))
+        .collect();
     let mut changes: Vec<_> = thoughts
         .iter()
-        .map(|(field, quoted)| (*field, Some(quoted.as_str()).filter(|quoted| *quoted != "\"\"")))
+        .map(|(field, quoted)| {
+            (
+                *field,
+                Some(quoted.as_str()).filter(|quoted| *quoted != "\"\""),
+            )
+        })
         .collect();
     let Some(text) = edit.text else {
         runs.add(message.with(&changes));
@@ -144,7 +174,9 @@ fn answer(message: Json, edit: AnswerEdit) -> Vec<Bytes> {
     rest.pop();
     runs.add(rest + ",\"content\":");
     let others = raw_parts(message).filter(|part| matches!(read_part(*part), Part::Other));
-    let mut pieces: Vec<Piece> = others.map(|part| Piece::Other(Bytes::copy_from_slice(part.raw()))).collect();
+    let mut pieces: Vec<Piece> = others
+        .map(|part| Piece::Other(Bytes::copy_from_slice(part.raw())))
+        .collect();
     pieces.push(Piece::Text(quote(&text).into()));
     for run in write_content(&pieces) {
         runs.add(run);
@@ -155,15 +187,25 @@ fn answer(message: Json, edit: AnswerEdit) -> Vec<Bytes> {
 
 /// The messages, joined by commas.
 fn write_all(messages: &[Message]) -> String {
-    messages.iter().map(|message| write(message).to_string()).collect::<Vec<_>>().join(",")
+    messages
+        .iter()
+        .map(|message| write(message).to_string())
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 fn write(message: &Message) -> Value {
     match message {
         Message::User(text) => json!({"role": "user", "content": text}),
         Message::Assistant(text) => json!({"role": "assistant", "content": text}),
-        Message::Result { call_id, text } => json!({"role": "tool", "tool_call_id": call_id, "content": text}),
-        Message::Calls { text, calls, reasoning } => {
+        Message::Result { call_id, text } => {
+            json!({"role": "tool", "tool_call_id": call_id, "content": text})
+        }
+        Message::Calls {
+            text,
+            calls,
+            reasoning,
+        } => {
             let calls: Value = calls.iter().map(write_call).collect();
             let mut written = json!({"role": "assistant", "content": text, "tool_calls": calls});
             for (field, value) in reasoning.iter().flat_map(|reasoning| &reasoning.0) {

@@ -17,13 +17,22 @@ pub use whole::WholeWriter;
 use super::{Finish, ToolCall};
 use crate::wire::json::{Json, Shape};
 
-const MESSAGE: Shape = Shape(&[("content", Shape::FLAT), ("tool_calls", Shape(&[("function", Shape::FLAT)]))]);
+const MESSAGE: Shape = Shape(&[
+    ("content", Shape::FLAT),
+    ("tool_calls", Shape(&[("function", Shape::FLAT)])),
+]);
 /// A chunk of a stream, or a whole answer.
-const ANSWER: Shape = Shape(&[("choices", Shape(&[("delta", MESSAGE), ("message", MESSAGE)]))]);
+const ANSWER: Shape = Shape(&[(
+    "choices",
+    Shape(&[("delta", MESSAGE), ("message", MESSAGE)]),
+)]);
 
 /// With `n` above 1 we offer no tool, and the other choices pass as they are.
 fn first_choice(answer: Json) -> Option<Json> {
-    answer.items("choices").next().filter(|choice| choice.number_at("index").is_none_or(|index| index == 0))
+    answer
+        .items("choices")
+        .next()
+        .filter(|choice| choice.number_at("index").is_none_or(|index| index == 0))
 }
 
 fn read_finish(reason: &str) -> Finish {

@@ -8,7 +8,10 @@ use crate::{
 };
 
 const SHAPE: Shape = Shape(&[
-    ("messages", Shape(&[("content", Shape(&[("image_url", Shape::FLAT)]))])),
+    (
+        "messages",
+        Shape(&[("content", Shape(&[("image_url", Shape::FLAT)]))]),
+    ),
     ("tools", Shape(&[("function", Shape::FLAT)])),
     ("response_format", Shape::FLAT),
     ("stream_options", Shape::FLAT),
@@ -49,9 +52,17 @@ impl Request {
             return Err(Error::Syntax);
         }
         let model = model.decode().into_owned();
-        let framing =
-            if root.get("stream").is_some_and(|stream| stream.is("true")) { Framing::Stream } else { Framing::Whole };
-        Ok(Self { document, turns, model, framing })
+        let framing = if root.get("stream").is_some_and(|stream| stream.is("true")) {
+            Framing::Stream
+        } else {
+            Framing::Whole
+        };
+        Ok(Self {
+            document,
+            turns,
+            model,
+            framing,
+        })
     }
 
     pub fn body(&self) -> &Bytes {
@@ -63,7 +74,9 @@ impl Request {
     }
 
     pub fn turns(&self) -> impl DoubleEndedIterator<Item = Turn<'_>> + ExactSizeIterator {
-        self.turns.iter().map(|&place| Turn(self.document.at(place)))
+        self.turns
+            .iter()
+            .map(|&place| Turn(self.document.at(place)))
     }
 
     pub fn last_index(&self) -> usize {
@@ -75,21 +88,33 @@ impl Request {
     }
 
     pub fn has_tool(&self, name: &str) -> bool {
-        let mut functions = self.document.root().items("tools").filter_map(|tool| tool.get("function"));
+        let mut functions = self
+            .document
+            .root()
+            .items("tools")
+            .filter_map(|tool| tool.get("function"));
         functions.any(|function| function.text_at("name").is(name))
     }
 
     pub fn wants_usage(&self) -> bool {
-        let wish = self.document.root().get("stream_options").and_then(|options| options.get("include_usage"));
+        let wish = self
+            .document
+            .root()
+            .get("stream_options")
+            .and_then(|options| options.get("include_usage"));
         self.framing == Framing::Whole || wish.is_some_and(|wish| wish.is("true"))
     }
 
     /// Whether the answer must follow a schema or a grammar, which leaves no room for a picture or a note.
     pub fn is_structured(&self) -> bool {
         let root = self.document.root();
-        let format = root.get("response_format").and_then(|format| format.get("type"));
+        let format = root
+            .get("response_format")
+            .and_then(|format| format.get("type"));
         format.is_some_and(|kind| !kind.is("\"text\""))
-            || root.children().any(|field| CONSTRAINTS.iter().any(|key| field.has_key(key)) && !field.is_blank())
+            || root
+                .children()
+                .any(|field| CONSTRAINTS.iter().any(|key| field.has_key(key)) && !field.is_blank())
     }
 
     /// Whether a tool can be added without changing what the client asked for.
@@ -130,15 +155,21 @@ impl<'a> Turn<'a> {
 
     /// Whether an answer has pictures beside its content. OpenRouter puts them there, and some clients send them back.
     pub fn has_pictures_apart(self) -> bool {
-        self.0.get("images").is_some_and(|images| !images.is_blank())
+        self.0
+            .get("images")
+            .is_some_and(|images| !images.is_blank())
     }
 
     pub fn has_calls(self) -> bool {
-        self.0.get("tool_calls").is_some_and(|calls| !calls.is_blank())
+        self.0
+            .get("tool_calls")
+            .is_some_and(|calls| !calls.is_blank())
     }
 
     pub fn thoughts(self) -> impl Iterator<Item = (ThoughtField, Text<'a>)> {
-        ThoughtField::ALL.into_iter().filter_map(move |field| Some((field, self.0.get(field.0)?.text()?)))
+        ThoughtField::ALL
+            .into_iter()
+            .filter_map(move |field| Some((field, self.0.get(field.0)?.text()?)))
     }
 }
 
@@ -155,9 +186,14 @@ pub(super) fn read_part(part: Json) -> Part {
         return Part::Text(text);
     }
     match part.text_at("type").escaped() {
-        b"text" => part.get("text").and_then(Json::text).map_or(Part::Other, Part::Text),
+        b"text" => part
+            .get("text")
+            .and_then(Json::text)
+            .map_or(Part::Other, Part::Text),
         b"image_url" | b"input_image" | b"image" => {
-            let url = part.get("image_url").map(|image| image.text().unwrap_or_else(|| image.text_at("url")));
+            let url = part
+                .get("image_url")
+                .map(|image| image.text().unwrap_or_else(|| image.text_at("url")));
             Part::Image(url.unwrap_or_default())
         }
         _ => Part::Other,

@@ -26,7 +26,13 @@ pub struct StreamWriter {
 
 impl StreamWriter {
     pub fn new(model: &str) -> Self {
-        Self { out: BytesMut::new(), id: None, model: model.into(), has_role: false, attachments: 0 }
+        Self {
+            out: BytesMut::new(),
+            id: None,
+            model: model.into(),
+            has_role: false,
+            attachments: 0,
+        }
     }
 
     /// What has been written since this was last called.
@@ -48,7 +54,9 @@ impl StreamWriter {
     }
 
     fn adopt_identity(&mut self, chunk: Json) {
-        let value = |key| serde_json::from_slice(chunk.get(key).filter(|value| !value.is_blank())?.raw()).ok();
+        let value = |key| {
+            serde_json::from_slice(chunk.get(key).filter(|value| !value.is_blank())?.raw()).ok()
+        };
         if self.id.is_none() {
             self.id = value("id");
             self.model = value("model").unwrap_or_else(|| self.model.take());
@@ -61,9 +69,9 @@ impl StreamWriter {
             self.adopt_identity(chunk);
             let choice = first_choice(chunk);
             let rewritten = match choice.zip(choice.and_then(|choice| choice.get("delta"))) {
-                Some((choice, delta)) => {
-                    self.fit_delta(delta, keep, ended_by).map(|delta| self.fit_chunk(chunk, choice, &delta, ended_by))
-                }
+                Some((choice, delta)) => self
+                    .fit_delta(delta, keep, ended_by)
+                    .map(|delta| self.fit_chunk(chunk, choice, &delta, ended_by)),
                 None if ended_by == EndedBy::Upstream => Some(chunk.raw_text().into_owned()),
                 None => None,
             };
@@ -78,11 +86,24 @@ impl StreamWriter {
     fn fit_delta(&mut self, delta: Json, keep: &Keep, ended_by: EndedBy) -> Option<String> {
         let pieces = delta.items("tool_calls").zip(&keep.call_numbers);
         let pieces: Vec<String> = pieces
-            .filter_map(|(piece, number)| Some(piece.with(&[("index", Some(&(*number)?.to_string()))])))
+            .filter_map(|(piece, number)| {
+                Some(piece.with(&[("index", Some(&(*number)?.to_string()))]))
+            })
             .collect();
         let calls = format!("[{}]", pieces.join(","));
-        let text = keep.text.as_deref().filter(|text| !text.is_empty()).map(quote);
-        let mut changes = vec![("tool_calls", if pieces.is_empty() { None } else { Some(calls.as_str()) })];
+        let text = keep
+            .text
+            .as_deref()
+            .filter(|text| !text.is_empty())
+            .map(quote);
+        let mut changes = vec![(
+            "tool_calls",
+            if pieces.is_empty() {
+                None
+            } else {
+                Some(calls.as_str())
+            },
+        )];
         if self.has_role {
             changes.push(("role", None));
         }
@@ -90,7 +111,10 @@ impl StreamWriter {
             changes.push(("content", text.as_deref()));
         }
         let is_unchanged = |member: &Json| changes.iter().all(|(key, _)| !member.has_key(key));
-        let says_more = delta.children().filter(is_unchanged).any(|member| !member.is_blank());
+        let says_more = delta
+            .children()
+            .filter(is_unchanged)
+            .any(|member| !member.is_blank());
         if ended_by == EndedBy::Us && pieces.is_empty() && text.is_none() && !says_more {
             return None;
         }
@@ -105,8 +129,14 @@ impl StreamWriter {
             in_choice.push(("finish_reason", Some("null")));
             in_chunk.push(("usage", None));
         }
-        let others = chunk.items("choices").skip(1).map(|other| other.raw_text().into_owned());
-        let choices: Vec<String> = [choice.with(&in_choice)].into_iter().chain(others).collect();
+        let others = chunk
+            .items("choices")
+            .skip(1)
+            .map(|other| other.raw_text().into_owned());
+        let choices: Vec<String> = [choice.with(&in_choice)]
+            .into_iter()
+            .chain(others)
+            .collect();
         let choices = format!("[{}]", choices.join(","));
         let id = self.id.as_ref().map(Value::to_string);
         in_chunk.push(("choices", Some(choices.as_str())));

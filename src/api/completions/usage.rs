@@ -18,7 +18,8 @@ impl Usage {
     /// Makes sure that there are counts, for a client that asked for them.
     pub fn fill_in_zeros(&mut self) {
         if self.tokens.is_none() {
-            self.tokens = Some(json!({"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}));
+            self.tokens =
+                Some(json!({"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}));
             self.is_apart = true;
         }
     }
@@ -30,7 +31,11 @@ impl Usage {
             timings: value("timings"),
             is_apart: answer.items("choices").next().is_none(),
         };
-        if usage.tokens.is_some() || usage.timings.is_some() { Some(usage) } else { None }
+        if usage.tokens.is_some() || usage.timings.is_some() {
+            Some(usage)
+        } else {
+            None
+        }
     }
 
     /// Takes in a newer report of the same round.
@@ -45,13 +50,19 @@ impl Usage {
     /// Takes in a further round. Frontends read the prompt's count as the size of the context, so that is the last
     /// round's. What the model wrote, and what it cost, is summed.
     pub fn add_round(&mut self, mut round: Self) {
-        if let (Some(Value::Object(earlier)), Some(Value::Object(tokens))) = (&self.tokens, &mut round.tokens) {
-            for (key, value) in
-                earlier.iter().filter(|(key, _)| key.starts_with("completion") || key.starts_with("cost"))
+        if let (Some(Value::Object(earlier)), Some(Value::Object(tokens))) =
+            (&self.tokens, &mut round.tokens)
+        {
+            for (key, value) in earlier
+                .iter()
+                .filter(|(key, _)| key.starts_with("completion") || key.starts_with("cost"))
             {
                 add(tokens.entry(key).or_insert(Value::Null), value);
             }
-            if let (Some(total), Some(written)) = (tokens.get_mut("total_tokens"), earlier.get("completion_tokens")) {
+            if let (Some(total), Some(written)) = (
+                tokens.get_mut("total_tokens"),
+                earlier.get("completion_tokens"),
+            ) {
                 add(total, written);
             }
         }
@@ -59,7 +70,9 @@ impl Usage {
     }
 
     pub(super) fn into_fields(self) -> impl Iterator<Item = (&'static str, Value)> {
-        [("usage", self.tokens), ("timings", self.timings)].into_iter().filter_map(|(key, value)| Some((key, value?)))
+        [("usage", self.tokens), ("timings", self.timings)]
+            .into_iter()
+            .filter_map(|(key, value)| Some((key, value?)))
     }
 }
 

@@ -22,7 +22,10 @@ pub struct WholeWriter {
 
 impl WholeWriter {
     pub fn new(model: &str) -> Self {
-        Self { model: model.to_owned(), ..Self::default() }
+        Self {
+            model: model.to_owned(),
+            ..Self::default()
+        }
     }
 
     pub fn text(&mut self, text: &str) {
@@ -43,9 +46,16 @@ impl WholeWriter {
 
     /// The body. The members of `beside`, such as an error, stand beside its choices.
     pub fn finish(&self, finish: &Finish, usage: Usage, beside: &Value) -> String {
-        let beside = beside.as_object().into_iter().flatten().map(|(key, value)| (key.as_str(), value.to_string()));
-        let extras: Vec<(&str, String)> =
-            usage.into_fields().map(|(key, value)| (key, value.to_string())).chain(beside).collect();
+        let beside = beside
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(key, value)| (key.as_str(), value.to_string()));
+        let extras: Vec<(&str, String)> = usage
+            .into_fields()
+            .map(|(key, value)| (key, value.to_string()))
+            .chain(beside)
+            .collect();
         self.write_into(&json::lossy(&self.latest), finish, &extras).unwrap_or_else(|| {
             let choices = json!([{"index": 0, "message": {"role": "assistant"}}]);
             let bare = json!({"id": new_id(), "object": "chat.completion", "created": api::now(), "model": self.model, "choices": choices});
@@ -61,20 +71,52 @@ impl WholeWriter {
 
         let content = quote(self.text.trim_end());
         let calls = json!(self.calls).to_string();
-        let reasoning: Vec<_> =
-            self.reasoning.0.iter().map(|(field, value)| (field.as_str(), value.to_string())).collect();
+        let reasoning: Vec<_> = self
+            .reasoning
+            .0
+            .iter()
+            .map(|(field, value)| (field.as_str(), value.to_string()))
+            .collect();
         let mut fields = vec![
             ("content", Some(content.as_str())),
-            ("tool_calls", if self.calls.is_empty() { None } else { Some(calls.as_str()) }),
+            (
+                "tool_calls",
+                if self.calls.is_empty() {
+                    None
+                } else {
+                    Some(calls.as_str())
+                },
+            ),
         ];
-        fields.extend(reasoning.iter().map(|(field, value)| (*field, Some(value.as_str()))));
+        fields.extend(
+            reasoning
+                .iter()
+                .map(|(field, value)| (*field, Some(value.as_str()))),
+        );
         let message = choice.get("message")?.with(&fields);
 
-        let first = choice.with(&[("message", Some(&message)), ("finish_reason", Some(&quote(write_finish(finish))))]);
-        let others = root.items("choices").skip(1).map(|other| other.raw_text().into_owned());
-        let choices = format!("[{}]", [first].into_iter().chain(others).collect::<Vec<_>>().join(","));
+        let first = choice.with(&[
+            ("message", Some(&message)),
+            ("finish_reason", Some(&quote(write_finish(finish)))),
+        ]);
+        let others = root
+            .items("choices")
+            .skip(1)
+            .map(|other| other.raw_text().into_owned());
+        let choices = format!(
+            "[{}]",
+            [first]
+                .into_iter()
+                .chain(others)
+                .collect::<Vec<_>>()
+                .join(",")
+        );
         let mut changes = vec![("choices", Some(choices.as_str()))];
-        changes.extend(extras.iter().map(|(key, value)| (*key, Some(value.as_str()))));
+        changes.extend(
+            extras
+                .iter()
+                .map(|(key, value)| (*key, Some(value.as_str()))),
+        );
         Some(root.with(&changes))
     }
 }

@@ -34,12 +34,17 @@ fn is_base64(byte: &u8) -> bool {
 }
 
 fn is_image_data(url: &[u8]) -> bool {
-    url.starts_with(b"data:image") || url.starts_with(b"data:application/octet-stream") || url.starts_with(b"data:;")
+    url.starts_with(b"data:image")
+        || url.starts_with(b"data:application/octet-stream")
+        || url.starts_with(b"data:;")
 }
 
 impl<'s> Line<'s> {
     fn rest(&self) -> &'s [u8] {
-        self.text.as_bytes().get(self.at..self.end).unwrap_or_default()
+        self.text
+            .as_bytes()
+            .get(self.at..self.end)
+            .unwrap_or_default()
     }
 
     pub(super) fn scan(&mut self, scope: Scope) {
@@ -48,8 +53,10 @@ impl<'s> Line<'s> {
         let mut parentheses_close = true;
         let mut tags_close = true;
         while self.marks.len() <= MAX_MARKS
-            && let Some(skipped) =
-                self.rest().iter().position(|byte| matches!(byte, b'\\' | b'`' | b'[' | b']' | b'<' | b';' | b':'))
+            && let Some(skipped) = self
+                .rest()
+                .iter()
+                .position(|byte| matches!(byte, b'\\' | b'`' | b'[' | b']' | b'<' | b';' | b':'))
         {
             self.at += skipped;
             let start = self.at;
@@ -72,7 +79,12 @@ impl<'s> Line<'s> {
                         parentheses_close = self.link(open, start);
                     }
                 }
-                [b'<', tag @ ..] if tags_close && tag.get(..4).is_some_and(|tag| tag.eq_ignore_ascii_case(b"img ")) => {
+                [b'<', tag @ ..]
+                    if tags_close
+                        && tag
+                            .get(..4)
+                            .is_some_and(|tag| tag.eq_ignore_ascii_case(b"img ")) =>
+                {
                     match memchr::memchr(b'>', rest) {
                         Some(length) => self.tag(start..start + length + 1),
                         None => tags_close = false,
@@ -86,7 +98,10 @@ impl<'s> Line<'s> {
     }
 
     fn backticks_at(&self, start: usize) -> usize {
-        self.text.as_bytes()[start..self.end].iter().take_while(|&&byte| byte == b'`').count()
+        self.text.as_bytes()[start..self.end]
+            .iter()
+            .take_while(|&&byte| byte == b'`')
+            .count()
     }
 
     /// The next run of backticks from `from`: its start and its length.
@@ -96,12 +111,16 @@ impl<'s> Line<'s> {
     }
 
     fn runs(&self, from: usize) -> impl Iterator<Item = (usize, usize)> {
-        std::iter::successors(self.next_run(from), |(start, length)| self.next_run(start + length))
+        std::iter::successors(self.next_run(from), |(start, length)| {
+            self.next_run(start + length)
+        })
     }
 
     /// For each length, where the last run of it starts: a run before that one opens a span that does close.
     fn last_backtick_runs(&self) -> HashMap<usize, usize> {
-        self.runs(self.at).map(|(start, length)| (length, start)).collect()
+        self.runs(self.at)
+            .map(|(start, length)| (length, start))
+            .collect()
     }
 
     fn skip_code(&mut self, start: usize, last_runs: &HashMap<usize, usize>) {
@@ -127,13 +146,23 @@ impl<'s> Line<'s> {
         let is_image = cut(self.text, 0..open).ends_with('!');
         let range = open - usize::from(is_image)..self.at;
         // A label with a mark inside is not repeated in a note.
-        let has_mark = self.marks.last().is_some_and(|(inner, _)| inner.start > open);
+        let has_mark = self
+            .marks
+            .last()
+            .is_some_and(|(inner, _)| inner.start > open);
         let alt = if has_mark { 0..0 } else { open + 1..close };
         if is_image_data(target.as_bytes()) || (is_image && target.starts_with("data:")) {
             self.add(range, Mark::ImageData { alt });
         } else if target.len() > PATH.len() && target.contains(PATH) {
             match Id::in_url(target) {
-                Some(id) if is_image => self.add(range, Mark::Picture { id, alt, showing: Showing::Shown }),
+                Some(id) if is_image => self.add(
+                    range,
+                    Mark::Picture {
+                        id,
+                        alt,
+                        showing: Showing::Shown,
+                    },
+                ),
                 Some(id) => self.link_to_ours(range, id, cut(self.text, alt)),
                 None => self.add(range, Mark::Address(None)),
             }
@@ -147,19 +176,35 @@ impl<'s> Line<'s> {
     fn link_to_ours(&mut self, link: Range<usize>, id: Id, label: &str) {
         let is_our_label = label == OPEN;
         let marked = match self.marks.last() {
-            Some((range, Mark::Picture { id: same, alt, showing: Showing::Shown })) if *same == id => {
-                Some((range, alt))
-            }
+            Some((
+                range,
+                Mark::Picture {
+                    id: same,
+                    alt,
+                    showing: Showing::Shown,
+                },
+            )) if *same == id => Some((range, alt)),
             Some((range, Mark::ImageData { alt })) if is_our_label => Some((range, alt)),
             _ => None,
         };
         let other = self.last_image.take().filter(|_| is_our_label);
-        let mut images = marked.into_iter().chain(other.as_ref().map(|other| (&other.range, &other.alt)));
+        let mut images = marked
+            .into_iter()
+            .chain(other.as_ref().map(|other| (&other.range, &other.alt)));
         let above = images.find(|(above, _)| {
-            above.end <= link.start && cut(self.text, above.end..link.start).trim_start().is_empty()
+            above.end <= link.start
+                && cut(self.text, above.end..link.start)
+                    .trim_start()
+                    .is_empty()
         });
-        let (start, alt) = above.map_or((link.start, 0..0), |(range, alt)| (range.start, alt.clone()));
-        let showing = if is_our_label || start < link.start { Showing::Shown } else { Showing::Linked };
+        let (start, alt) = above.map_or((link.start, 0..0), |(range, alt)| {
+            (range.start, alt.clone())
+        });
+        let showing = if is_our_label || start < link.start {
+            Showing::Shown
+        } else {
+            Showing::Linked
+        };
         self.add(start..link.end, Mark::Picture { id, alt, showing });
     }
 
@@ -167,7 +212,14 @@ impl<'s> Line<'s> {
         let tag = cut(self.text, range.clone());
         self.at = range.end;
         if let Some(id) = Id::in_url(tag) {
-            self.add(range, Mark::Picture { id, alt: 0..0, showing: Showing::Shown });
+            self.add(
+                range,
+                Mark::Picture {
+                    id,
+                    alt: 0..0,
+                    showing: Showing::Shown,
+                },
+            );
         } else if tag.contains("data:image") || tag.contains(";base64,") {
             self.add(range, Mark::ImageData { alt: 0..0 });
         }
@@ -175,14 +227,18 @@ impl<'s> Line<'s> {
 
     /// Where the text that no mark has taken begins, at most `reach` bytes before `position`.
     fn unmarked_from(&self, position: usize, reach: usize) -> usize {
-        position.saturating_sub(reach).max(self.marks.last().map_or(0, |(last, _)| last.end))
+        position
+            .saturating_sub(reach)
+            .max(self.marks.last().map_or(0, |(last, _)| last.end))
     }
 
     /// A data URL in any other setting: by itself, in a reference, or in an image that was cut off.
     fn data(&mut self, semicolon: usize) {
         let bytes = self.text.as_bytes();
         let near = self.unmarked_from(semicolon, 64);
-        let Some(start) = memchr::memmem::rfind(&bytes[near..semicolon], b"data:").map(|offset| near + offset) else {
+        let Some(start) =
+            memchr::memmem::rfind(&bytes[near..semicolon], b"data:").map(|offset| near + offset)
+        else {
             return;
         };
         let payload = semicolon + ";base64,".len();
@@ -196,20 +252,32 @@ impl<'s> Line<'s> {
     /// A bare URL, whose `://` is at `colon`.
     fn address(&mut self, colon: usize) {
         let bytes = self.text.as_bytes();
-        let length =
-            self.rest().iter().take_while(|byte| byte.is_ascii_graphic() && !b"()<>[]\"'`\\,;".contains(byte)).count();
+        let length = self
+            .rest()
+            .iter()
+            .take_while(|byte| byte.is_ascii_graphic() && !b"()<>[]\"'`\\,;".contains(byte))
+            .count();
         self.at += length;
         let url = cut(self.text, colon..self.at).trim_end_matches(['.', '!', '?', ':', '*']);
         if url.contains(PATH) {
-            let scheme =
-                bytes[self.unmarked_from(colon, 5)..colon].iter().rev().take_while(|byte| byte.is_ascii_alphabetic());
-            self.add(colon - scheme.count()..colon + url.len(), Mark::Address(Id::in_url(url)));
+            let scheme = bytes[self.unmarked_from(colon, 5)..colon]
+                .iter()
+                .rev()
+                .take_while(|byte| byte.is_ascii_alphabetic());
+            self.add(
+                colon - scheme.count()..colon + url.len(),
+                Mark::Address(Id::in_url(url)),
+            );
         }
     }
 
     /// A mark takes the place of any that it encloses.
     fn add(&mut self, range: Range<usize>, mark: Mark) {
-        while self.marks.pop_if(|(inner, _)| inner.start >= range.start).is_some() {}
+        while self
+            .marks
+            .pop_if(|(inner, _)| inner.start >= range.start)
+            .is_some()
+        {}
         self.at = self.at.max(range.end);
         self.marks.push((range, mark));
     }
@@ -218,7 +286,12 @@ impl<'s> Line<'s> {
 /// The length of the base64 that `bytes` begins with, which an encoder may have wrapped in lines.
 fn base64_length(bytes: &[u8]) -> usize {
     const SHORTEST_FULL_LINE: usize = 60;
-    let run = |from: usize| bytes[from..].iter().take_while(|byte| is_base64(byte)).count();
+    let run = |from: usize| {
+        bytes[from..]
+            .iter()
+            .take_while(|byte| is_base64(byte))
+            .count()
+    };
     let mut end = run(0);
     loop {
         let next_line = match bytes[end..] {
@@ -228,8 +301,8 @@ fn base64_length(bytes: &[u8]) -> usize {
         };
         let length = run(next_line);
         let line_end = next_line + length;
-        let is_last_line =
-            length > 0 && (bytes[line_end - 1] == b'=' || matches!(bytes.get(line_end), Some(b')' | b'"')));
+        let is_last_line = length > 0
+            && (bytes[line_end - 1] == b'=' || matches!(bytes.get(line_end), Some(b')' | b'"')));
         if length < SHORTEST_FULL_LINE && !is_last_line {
             return end;
         }

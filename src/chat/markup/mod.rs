@@ -23,7 +23,11 @@ pub const MAX_MARKS: usize = 20_000;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Mark {
     /// A picture of ours, with the link that we put under it.
-    Picture { id: Id, alt: Range<usize>, showing: Showing },
+    Picture {
+        id: Id,
+        alt: Range<usize>,
+        showing: Showing,
+    },
     /// A bare URL under our path for pictures, or a link there that names no picture.
     Address(Option<Id>),
     /// A data URL that holds an image.
@@ -58,7 +62,11 @@ pub type Marks = Vec<(Range<usize>, Mark)>;
 pub fn may_be_ours(text: &[u8]) -> bool {
     static NAME: LazyLock<Finder> = LazyLock::new(|| Finder::new("drawthru"));
     let follows: [&[u8]; 4] = [b"/pictures", b"\\/pictures", b": ", b"] "];
-    NAME.find_iter(text).any(|at| follows.iter().any(|follow| text[at + NAME.needle().len()..].starts_with(follow)))
+    NAME.find_iter(text).any(|at| {
+        follows
+            .iter()
+            .any(|follow| text[at + NAME.needle().len()..].starts_with(follow))
+    })
 }
 
 /// Whether text, JSON-escaped or not, is worth a scan.
@@ -66,7 +74,11 @@ pub fn may_have_marks(text: &[u8]) -> bool {
     static DATA: LazyLock<Finder> = LazyLock::new(|| Finder::new("data:"));
     let kinds: [&[u8]; 3] = [b"image", b"application", b";base64"];
     may_be_ours(text)
-        || DATA.find_iter(text).any(|at| kinds.iter().any(|kind| text[at + DATA.needle().len()..].starts_with(kind)))
+        || DATA.find_iter(text).any(|at| {
+            kinds
+                .iter()
+                .any(|kind| text[at + DATA.needle().len()..].starts_with(kind))
+        })
 }
 
 pub fn cut(text: &str, range: Range<usize>) -> &str {
@@ -79,7 +91,8 @@ pub fn scan(text: &str, scope: Scope) -> Marks {
     // We close any code block before we write, so one that never closes was misread, as after a speaker's name.
     if let Some(unclosed) = scan_lines(text, 0, scope, &mut marks) {
         scan_lines(text, unclosed, Scope::Everything, &mut marks);
-        marks.retain(|(range, mark)| range.start < unclosed || is_of_our_writing(text, range, mark));
+        marks
+            .retain(|(range, mark)| range.start < unclosed || is_of_our_writing(text, range, mark));
     }
     take_in_empty_thoughts(text, &mut marks);
     marks
@@ -103,7 +116,11 @@ fn scan_lines(text: &str, from: usize, scope: Scope, marks: &mut Marks) -> Optio
         let start = end;
         end += line.len();
         let is_code = scope == Scope::Prose && code.take(line);
-        fence_start = if code.is_in_fence() { fence_start.or(Some(start)) } else { None };
+        fence_start = if code.is_in_fence() {
+            fence_start.or(Some(start))
+        } else {
+            None
+        };
         // Wrapped base64 carries a mark over several lines.
         let at = marks.last().map_or(start, |(last, _)| last.end.max(start));
         if marks.len() > MAX_MARKS {
@@ -117,7 +134,14 @@ fn scan_lines(text: &str, from: usize, scope: Scope, marks: &mut Marks) -> Optio
         {
             add_line(marks, start + within.start..start + within.end, mark);
         } else if may_have_marks(line.as_bytes()) || line.contains("![") {
-            Line { text, at, end, marks, last_image: &mut last_image }.scan(scope);
+            Line {
+                text,
+                at,
+                end,
+                marks,
+                last_image: &mut last_image,
+            }
+            .scan(scope);
         }
     }
     fence_start
@@ -130,21 +154,39 @@ fn our_line(line: &str) -> Option<(Range<usize>, Mark)> {
         return None;
     }
     let unnamed = speaker::split(line).map(|(_, rest)| rest);
-    [Some(line), unnamed].into_iter().flatten().find_map(|said| {
-        let ours = THOUGHT_TAGS.iter().find_map(|(opening, _)| said.strip_prefix(opening)).unwrap_or(said);
-        let bare = ours.trim_start_matches(['>', ' ']);
-        let kinds = [(PROGRESS, Mark::Progress), (CLIP, Mark::Clip), (WARNING, Mark::Warning)];
-        let (_, mark) = kinds.into_iter().find(|(opening, _)| bare.starts_with(opening))?;
-        let closing_tag = THOUGHT_TAGS.iter().find_map(|(_, closing)| line.find(closing));
-        let end = closing_tag.filter(|_| mark == Mark::Progress).unwrap_or(line.len());
-        let start = line.len() - ours.len();
-        Some((start..end.max(start), mark))
-    })
+    [Some(line), unnamed]
+        .into_iter()
+        .flatten()
+        .find_map(|said| {
+            let ours = THOUGHT_TAGS
+                .iter()
+                .find_map(|(opening, _)| said.strip_prefix(opening))
+                .unwrap_or(said);
+            let bare = ours.trim_start_matches(['>', ' ']);
+            let kinds = [
+                (PROGRESS, Mark::Progress),
+                (CLIP, Mark::Clip),
+                (WARNING, Mark::Warning),
+            ];
+            let (_, mark) = kinds
+                .into_iter()
+                .find(|(opening, _)| bare.starts_with(opening))?;
+            let closing_tag = THOUGHT_TAGS
+                .iter()
+                .find_map(|(_, closing)| line.find(closing));
+            let end = closing_tag
+                .filter(|_| mark == Mark::Progress)
+                .unwrap_or(line.len());
+            let start = line.len() - ours.len();
+            Some((start..end.max(start), mark))
+        })
 }
 
 fn add_line(marks: &mut Marks, range: Range<usize>, mark: Mark) {
     match marks.last_mut() {
-        Some((last, Mark::Progress)) if mark == Mark::Progress && last.end == range.start => last.end = range.end,
+        Some((last, Mark::Progress)) if mark == Mark::Progress && last.end == range.start => {
+            last.end = range.end
+        }
         _ => marks.push((range, mark)),
     }
 }
@@ -155,7 +197,11 @@ fn take_in_empty_thoughts(text: &str, marks: &mut Marks) {
         let before = cut(text, 0..range.start).trim_end_matches('\n');
         let after = cut(text, range.end..text.len()).trim_start_matches('\n');
         for (opening, closing) in THOUGHT_TAGS {
-            let rest = if after.is_empty() { Some("") } else { after.strip_prefix(closing) };
+            let rest = if after.is_empty() {
+                Some("")
+            } else {
+                after.strip_prefix(closing)
+            };
             if let (Some(before), Some(rest)) = (before.strip_suffix(opening), rest) {
                 *range = before.len()..text.len() - rest.trim_start_matches('\n').len();
             }
@@ -167,7 +213,8 @@ fn take_in_empty_thoughts(text: &str, marks: &mut Marks) {
 mod tests {
     use super::*;
 
-    const URL: &str = "https://any.example/x/drawthru/pictures/0123456789abcdef0123456789abcdef.png";
+    const URL: &str =
+        "https://any.example/x/drawthru/pictures/0123456789abcdef0123456789abcdef.png";
 
     /// The text with each mark as a letter.
     fn marked(text: &str) -> String {
@@ -189,8 +236,16 @@ mod tests {
     #[test]
     fn each_delivery_is_one_picture() {
         let linked = format!("![a]({URL})\n\n");
-        for above in [&linked, "![a](data:image/png;base64,AAAA)\r\n\r\n", "![a](/api/v1/files/1/content)\n\n", ""] {
-            assert_eq!(marked(&format!("Hi\n\n{above}[Open picture]({URL})\n\nBye")), "Hi\n\n<P>\n\nBye");
+        for above in [
+            &linked,
+            "![a](data:image/png;base64,AAAA)\r\n\r\n",
+            "![a](/api/v1/files/1/content)\n\n",
+            "",
+        ] {
+            assert_eq!(
+                marked(&format!("Hi\n\n{above}[Open picture]({URL})\n\nBye")),
+                "Hi\n\n<P>\n\nBye"
+            );
         }
     }
 
@@ -199,11 +254,23 @@ mod tests {
         let data = format!("data:image/png;base64,{}", "A".repeat(64));
         let line = "B".repeat(76);
         let rows = [
-            (format!("[![a]({data})](http://x) <IMG src=\"{data}\">"), "[<D>](http://x) <D>"),
-            (format!("[r]: {data}\n![cut]({data}"), "[r]: <D>\n![cut](<D>"),
-            (format!("![wrapped]({data}\n{line}\r\n{line}\nCC==) and\nmore"), "![wrapped](<D>) and\nmore"),
+            (
+                format!("[![a]({data})](http://x) <IMG src=\"{data}\">"),
+                "[<D>](http://x) <D>",
+            ),
+            (
+                format!("[r]: {data}\n![cut]({data}"),
+                "[r]: <D>\n![cut](<D>",
+            ),
+            (
+                format!("![wrapped]({data}\n{line}\r\n{line}\nCC==) and\nmore"),
+                "![wrapped](<D>) and\nmore",
+            ),
             (format!("{data}\nThanks"), "<D>\nThanks"),
-            ("é ![a [b] c](data:image/svg+xml,<svg (1)/>)".into(), "é <D>"),
+            (
+                "é ![a [b] c](data:image/svg+xml,<svg (1)/>)".into(),
+                "é <D>",
+            ),
         ];
         for (text, expected) in rows {
             assert_eq!(marked(&text), expected);
@@ -213,31 +280,58 @@ mod tests {
     #[test]
     fn an_address_is_text_unless_it_is_ours() {
         let font = format!("data:font/woff;base64,{}", "A".repeat(64));
-        let text = format!("![build](https://ci.example/b.svg) <img src=\"docs/a.png\"> {font} drawthru: ");
+        let text = format!(
+            "![build](https://ci.example/b.svg) <img src=\"docs/a.png\"> {font} drawthru: "
+        );
         assert_eq!(marked(&text), text);
-        assert_eq!(marked(&format!("See {URL}. ![x](/drawthru/pictures/fox.png)")), "See <A>. <A>");
+        assert_eq!(
+            marked(&format!("See {URL}. ![x](/drawthru/pictures/fox.png)")),
+            "See <A>. <A>"
+        );
     }
 
     #[test]
     fn code_stays() {
         let picture = format!("![a]({URL})");
-        let code =
-            format!("`{picture}` ``a ` {picture}``\n1. ```md\n   {picture}\n   ```\n~~~~\n```\n{picture}\n~~~~\n\n");
-        assert_eq!(marked(&format!("{code}` {picture}")), format!("{code}` <P>"));
+        let code = format!(
+            "`{picture}` ``a ` {picture}``\n1. ```md\n   {picture}\n   ```\n~~~~\n```\n{picture}\n~~~~\n\n"
+        );
+        assert_eq!(
+            marked(&format!("{code}` {picture}")),
+            format!("{code}` <P>")
+        );
         let indented = format!("a\n\n    {picture}\n\n- x\n\n    ");
-        assert_eq!(marked(&format!("{indented}{picture}")), format!("{indented}<P>"));
-        assert_eq!(marked(&format!("```\n{picture}\n[drawthru] c")), format!("```\n{picture}\n[drawthru] c"));
+        assert_eq!(
+            marked(&format!("{indented}{picture}")),
+            format!("{indented}<P>")
+        );
+        assert_eq!(
+            marked(&format!("```\n{picture}\n[drawthru] c")),
+            format!("```\n{picture}\n[drawthru] c")
+        );
     }
 
     #[test]
     fn our_marks_are_found_after_a_name_and_inside_thinking() {
         let rows = [
             ("Bo: > 📎 drawthru: no\n\nHi".into(), "Bo: <N>\nHi"),
-            ("Bo: <think>[drawthru] a\n[drawthru] b</think>\nHi".into(), "Bo: <N>Hi"),
-            ("<think>Hm\n[drawthru] a\n[drawthru] b</think>Hi".into(), "<think>Hm\n<N></think>Hi"),
-            ("<think>[drawthru] a\nHm</think>Hi".into(), "<think><N>Hm</think>Hi"),
+            (
+                "Bo: <think>[drawthru] a\n[drawthru] b</think>\nHi".into(),
+                "Bo: <N>Hi",
+            ),
+            (
+                "<think>Hm\n[drawthru] a\n[drawthru] b</think>Hi".into(),
+                "<think>Hm\n<N></think>Hi",
+            ),
+            (
+                "<think>[drawthru] a\nHm</think>Hi".into(),
+                "<think><N>Hm</think>Hi",
+            ),
             ("<think>\n[drawthru] a".into(), "<N>"),
-            (format!("Bo: ```\nx\n```\n\n[Open picture]({URL})"), "Bo: ```\nx\n```\n\n<P>"),
+            (
+                format!("Bo: ```\nx\n```\n\n[Open picture]({URL})"),
+                "Bo: ```\nx\n```\n\n<P>",
+            ),
         ];
         for (text, expected) in rows {
             assert_eq!(marked(&text), expected);

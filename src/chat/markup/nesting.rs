@@ -1,8 +1,12 @@
 //! What a markdown text leaves open at its end: a code block, a code span, or the model's thinking.
 
 /// The tags between which models think, when their server leaves the thinking in the text.
-pub(super) const THOUGHT_TAGS: [(&str, &str); 4] =
-    [("<think>", "</think>"), ("<thinking>", "</thinking>"), ("<thought>", "</thought>"), ("[THINK]", "[/THINK]")];
+pub(super) const THOUGHT_TAGS: [(&str, &str); 4] = [
+    ("<think>", "</think>"),
+    ("<thinking>", "</thinking>"),
+    ("<thought>", "</thought>"),
+    ("[THINK]", "[/THINK]"),
+];
 
 /// Follows code blocks, line by line.
 #[derive(Default)]
@@ -41,16 +45,23 @@ impl<'a> CodeBlocks<'a> {
             return true;
         }
         // After a list, such an indent may be a paragraph of an item.
-        if !(self.in_paragraph || self.has_list) && (line.starts_with("    ") || line.starts_with('\t')) {
+        if !(self.in_paragraph || self.has_list)
+            && (line.starts_with("    ") || line.starts_with('\t'))
+        {
             return true;
         }
         let marker = bare.trim_start_matches(|c: char| c.is_ascii_digit());
-        let item = ["- ", "* ", "+ ", ". ", ") "].iter().find_map(|start| marker.strip_prefix(start));
+        let item = ["- ", "* ", "+ ", ". ", ") "]
+            .iter()
+            .find_map(|start| marker.strip_prefix(start));
         self.has_list |= item.is_some();
         let (marks, rest) = split_fence(item.map_or(bare, |item| item.trim_start_matches(' ')));
         let opens = marks.len() >= 3 && !(marks.starts_with('`') && rest.contains('`'));
         if opens {
-            self.fence = Some(Fence { line: line.split_at(line.len() - rest.len()).0, marks });
+            self.fence = Some(Fence {
+                line: line.split_at(line.len() - rest.len()).0,
+                marks,
+            });
         }
         self.in_paragraph = !(opens || bare.trim_start().is_empty());
         opens
@@ -66,14 +77,22 @@ pub struct Open<'a> {
 }
 
 fn ends_in_span(line: &str) -> bool {
-    line.split(|c| c != '`').filter(|run| !run.is_empty()).count() % 2 == 1
+    line.split(|c| c != '`')
+        .filter(|run| !run.is_empty())
+        .count()
+        % 2
+        == 1
 }
 
 /// The closing tag of the thinking that this line opens and does not close.
 fn opened_thought(line: &str) -> Option<&'static str> {
     THOUGHT_TAGS.into_iter().find_map(|(opening, closing)| {
         let (before, after) = line.rsplit_once(opening)?;
-        if ends_in_span(before) || after.contains(closing) { None } else { Some(closing) }
+        if ends_in_span(before) || after.contains(closing) {
+            None
+        } else {
+            Some(closing)
+        }
     })
 }
 
@@ -91,7 +110,11 @@ impl<'a> Open<'a> {
             }
         }
         let last_line = text.rsplit('\n').next().unwrap_or_default();
-        Self { fence: code.fence, in_span: ends_in_span(last_line), thought }
+        Self {
+            fence: code.fence,
+            in_span: ends_in_span(last_line),
+            thought,
+        }
     }
 
     pub fn is_in_code(&self) -> bool {
@@ -106,8 +129,13 @@ impl<'a> Open<'a> {
 /// What must follow `text` for a block of ours to stand by itself: the end of whatever is open, and a blank line.
 pub fn gap_after(text: &str) -> String {
     let open = Open::after(text);
-    let fence = open.fence.map(|fence| fence.line.replace(|c: char| !"`~> \t".contains(c), " "));
-    let closings: Vec<String> = fence.into_iter().chain(open.thought.map(str::to_owned)).collect();
+    let fence = open
+        .fence
+        .map(|fence| fence.line.replace(|c: char| !"`~> \t".contains(c), " "));
+    let closings: Vec<String> = fence
+        .into_iter()
+        .chain(open.thought.map(str::to_owned))
+        .collect();
     let newlines = text.len() - text.trim_end_matches('\n').len();
     if !closings.is_empty() {
         let start = if newlines == 0 { "\n" } else { "" };
@@ -124,7 +152,11 @@ pub fn only_thought(text: &str) -> Option<&str> {
     THOUGHT_TAGS.into_iter().find_map(|(opening, closing)| {
         let inside = text.trim().strip_prefix(opening)?;
         let (thought, answer) = inside.split_once(closing).unwrap_or((inside, ""));
-        if answer.is_empty() { Some(thought) } else { None }
+        if answer.is_empty() {
+            Some(thought)
+        } else {
+            None
+        }
     })
 }
 

@@ -46,7 +46,11 @@ pub(super) struct Finder {
 
 impl Finder {
     pub(super) fn new(names: Vec<&'static str>, lead_in: String) -> Self {
-        Self { names, lead_in, ..Self::default() }
+        Self {
+            names,
+            lead_in,
+            ..Self::default()
+        }
     }
 
     pub(super) fn settled(&self) -> usize {
@@ -62,7 +66,10 @@ impl Finder {
         while let Some(start) = self.next_candidate(text) {
             self.settled = start;
             let rest = text.split_at(start).1;
-            match self.find(rest.split_at(rest.floor_char_boundary(LONGEST_CALL)).0, state) {
+            match self.find(
+                rest.split_at(rest.floor_char_boundary(LONGEST_CALL)).0,
+                state,
+            ) {
                 Found::Call { length, call } if self.is_in_prose(text, start) => {
                     self.unfinished = None;
                     self.settled += length;
@@ -70,10 +77,12 @@ impl Finder {
                     continue;
                 }
                 Found::Start(name)
-                    if rest.len() < LONGEST_CALL && name.is_none_or(|_| self.is_in_prose(text, start)) =>
+                    if rest.len() < LONGEST_CALL
+                        && name.is_none_or(|_| self.is_in_prose(text, start)) =>
                 {
-                    self.unfinished =
-                        name.map(|name| (start, name)).or(self.unfinished.filter(|_| state == Text::Complete));
+                    self.unfinished = name
+                        .map(|name| (start, name))
+                        .or(self.unfinished.filter(|_| state == Text::Complete));
                     if state == Text::Growing {
                         return;
                     }
@@ -91,7 +100,13 @@ impl Finder {
     /// For a text that `max_tokens` has ended: takes a call that was under way as one with no arguments.
     pub(super) fn take_unfinished(&mut self) {
         if let Some((start, name)) = self.unfinished.take() {
-            self.calls.push((start..self.settled, ToolCall { name: name.into(), ..ToolCall::default() }));
+            self.calls.push((
+                start..self.settled,
+                ToolCall {
+                    name: name.into(),
+                    ..ToolCall::default()
+                },
+            ));
         }
     }
 
@@ -106,7 +121,9 @@ impl Finder {
             let is_inside_word = byte.is_ascii_alphabetic()
                 && at > 0
                 && (bytes[at - 1].is_ascii_alphanumeric() || b"_.".contains(&bytes[at - 1]));
-            !is_inside_word && (syntaxes::may_open(byte) || self.names.iter().any(|name| name.as_bytes()[0] == byte))
+            !is_inside_word
+                && (syntaxes::may_open(byte)
+                    || self.names.iter().any(|name| name.as_bytes()[0] == byte))
         })
     }
 
@@ -124,14 +141,26 @@ impl Finder {
             let mut parser = Parser::new(text, state, &self.names);
             match (parser.steps(syntax), parser.name) {
                 // JSON that only describes our tool has its name too, but no prompt.
-                (Ok(()), Some(name)) if parser.arguments["prompt"].is_string() || text.starts_with('<') => {
-                    let call =
-                        ToolCall { name: name.into(), arguments: parser.arguments.to_string(), ..ToolCall::default() };
-                    return Found::Call { length: text.len() - parser.rest.len(), call };
+                (Ok(()), Some(name))
+                    if parser.arguments["prompt"].is_string() || text.starts_with('<') =>
+                {
+                    let call = ToolCall {
+                        name: name.into(),
+                        arguments: parser.arguments.to_string(),
+                        ..ToolCall::default()
+                    };
+                    return Found::Call {
+                        length: text.len() - parser.rest.len(),
+                        call,
+                    };
                 }
                 // A name with nothing after it is a word like any other.
-                (Err(Miss::NeedsMore), Some(name)) if text.trim_end() != name => found = Found::Start(Some(name)),
-                (Err(Miss::NeedsMore), _) if matches!(found, Found::Nothing) => found = Found::Start(None),
+                (Err(Miss::NeedsMore), Some(name)) if text.trim_end() != name => {
+                    found = Found::Start(Some(name))
+                }
+                (Err(Miss::NeedsMore), _) if matches!(found, Found::Nothing) => {
+                    found = Found::Start(None)
+                }
                 _ => {}
             }
         }
@@ -151,8 +180,11 @@ impl Finder {
 
     /// This part of the text without its calls, if it has any part of one.
     pub(super) fn without_calls(&self, text: &str, part: Range<usize>) -> Option<String> {
-        let mut overlapping =
-            self.calls.iter().filter(|(call, _)| call.start < part.end && part.start < call.end).peekable();
+        let mut overlapping = self
+            .calls
+            .iter()
+            .filter(|(call, _)| call.start < part.end && part.start < call.end)
+            .peekable();
         overlapping.peek()?;
         let mut kept = String::new();
         let mut at = part.start;
@@ -174,7 +206,10 @@ pub(super) fn at_end_of(thought: &str, names: &[&'static str]) -> Vec<ToolCall> 
     finder.advance(thought, Text::Complete);
     let mut end = thought.len();
     let mut calls = Vec::new();
-    while let Some((range, call)) = finder.calls.pop_if(|(range, _)| cut(thought, range.end..end).trim().is_empty()) {
+    while let Some((range, call)) = finder
+        .calls
+        .pop_if(|(range, _)| cut(thought, range.end..end).trim().is_empty())
+    {
         end = range.start;
         calls.insert(0, call);
     }
@@ -194,8 +229,16 @@ mod tests {
     fn read(text: &str) -> (String, Vec<Value>, usize) {
         let outcome = |mut finder: Finder| {
             finder.advance(text, Text::Complete);
-            let left = finder.without_calls(text, 0..text.len()).unwrap_or_else(|| text.into());
-            (left, finder.into_calls().map(|call| serde_json::from_str(&call.arguments).unwrap()).collect::<Vec<_>>())
+            let left = finder
+                .without_calls(text, 0..text.len())
+                .unwrap_or_else(|| text.into());
+            (
+                left,
+                finder
+                    .into_calls()
+                    .map(|call| serde_json::from_str(&call.arguments).unwrap())
+                    .collect::<Vec<_>>(),
+            )
         };
         let mut finder = Finder::new(NAMES.into(), String::new());
         let mut most_held = 0;
@@ -204,7 +247,11 @@ mod tests {
             most_held = most_held.max(end - finder.settled());
         }
         let (left, calls) = outcome(finder);
-        assert_eq!(outcome(Finder::new(NAMES.into(), String::new())), (left.clone(), calls.clone()), "{text}");
+        assert_eq!(
+            outcome(Finder::new(NAMES.into(), String::new())),
+            (left.clone(), calls.clone()),
+            "{text}"
+        );
         (left, calls, most_held)
     }
 
@@ -237,11 +284,16 @@ mod tests {
         ];
         let arguments: Value = serde_json::from_str(json).unwrap();
         for call in calls {
-            for (text, left, count) in
-                [(call.clone(), "", 1), (format!("Né.\n{call}\n{call}\nBye."), "Né.\n\n\nBye.", 2)]
-            {
+            for (text, left, count) in [
+                (call.clone(), "", 1),
+                (format!("Né.\n{call}\n{call}\nBye."), "Né.\n\n\nBye.", 2),
+            ] {
                 let (got, calls, _) = read(&text);
-                assert_eq!((&*got, calls), (left, vec![arguments.clone(); count]), "{text}");
+                assert_eq!(
+                    (&*got, calls),
+                    (left, vec![arguments.clone(); count]),
+                    "{text}"
+                );
             }
         }
     }
@@ -258,7 +310,10 @@ mod tests {
         ];
         for text in texts {
             let (left, calls, most_held) = read(&text);
-            assert!(left == text && calls.is_empty() && most_held < 24, "{text}: held {most_held}");
+            assert!(
+                left == text && calls.is_empty() && most_held < 24,
+                "{text}: held {most_held}"
+            );
         }
         let schema = r#"{"name": "draw_picture", "parameters": {"type": "object"}}"#;
         assert_eq!(read(schema).0, schema);
@@ -267,8 +322,11 @@ mod tests {
     #[test]
     fn only_calls_that_end_a_thought_count() {
         let call = "<function=draw_picture><parameter=prompt>a fox</parameter></function>";
-        let counts = [format!("{call} or not? Yes. {call}\n{call}\n"), format!("{call} No.")]
-            .map(|thought| at_end_of(&thought, &NAMES).len());
+        let counts = [
+            format!("{call} or not? Yes. {call}\n{call}\n"),
+            format!("{call} No."),
+        ]
+        .map(|thought| at_end_of(&thought, &NAMES).len());
         assert_eq!(counts, [2, 0]);
     }
 }

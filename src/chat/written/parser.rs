@@ -29,7 +29,13 @@ pub(super) struct Parser<'t> {
 
 impl<'t> Parser<'t> {
     pub(super) fn new(rest: &'t str, text: Text, names: &'t [&'static str]) -> Self {
-        Self { rest, text, names, name: None, arguments: Value::Null }
+        Self {
+            rest,
+            text,
+            names,
+            name: None,
+            arguments: Value::Null,
+        }
     }
 
     pub(super) fn steps(&mut self, steps: &[Step]) -> Result<(), Miss> {
@@ -40,13 +46,17 @@ impl<'t> Parser<'t> {
                 Step::Maybe(steps) => drop(self.maybe(|parser| parser.steps(steps))?),
                 Step::Name => self.name = Some(self.one_of(self.names)?),
                 Step::Id => {
-                    self.rest = self.rest.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || "_-".contains(c))
+                    self.rest = self
+                        .rest
+                        .trim_start_matches(|c: char| c.is_ascii_alphanumeric() || "_-".contains(c))
                 }
                 Step::Arguments(Form::Json) => self.arguments = self.json()?,
                 Step::Arguments(Form::Tagged(tags)) => self.arguments = self.tagged(tags)?.into(),
-                Step::Arguments(Form::Listed { open, assign, close }) => {
-                    self.arguments = self.listed(open, assign, close)?.into()
-                }
+                Step::Arguments(Form::Listed {
+                    open,
+                    assign,
+                    close,
+                }) => self.arguments = self.listed(open, assign, close)?.into(),
             }
         }
         Ok(())
@@ -142,7 +152,12 @@ impl<'t> Parser<'t> {
         }
     }
 
-    fn listed(&mut self, open: &str, assign: &str, close: &str) -> Result<Map<String, Value>, Miss> {
+    fn listed(
+        &mut self,
+        open: &str,
+        assign: &str,
+        close: &str,
+    ) -> Result<Map<String, Value>, Miss> {
         let mut arguments = Map::new();
         self.token(open)?;
         while !self.maybe(|parser| parser.token(close))? {
@@ -166,7 +181,9 @@ impl<'t> Parser<'t> {
             }
         }
         let mut letters = self.rest.trim_start().chars();
-        let Some(quote @ ('"' | '\'')) = letters.next() else { return Ok(None) };
+        let Some(quote @ ('"' | '\'')) = letters.next() else {
+            return Ok(None);
+        };
         let mut string = String::new();
         loop {
             match letters.next().ok_or(Miss::NeedsMore)? {
@@ -190,7 +207,11 @@ impl<'t> Parser<'t> {
             let mut next = Self::new(list.split_at(comma + 1).1, Text::Complete, &[]);
             next.key().and_then(|_| next.token(assign)).is_ok()
         };
-        let end = list.match_indices(',').map(|(comma, _)| comma).find(has_key_after).unwrap_or(list.len());
+        let end = list
+            .match_indices(',')
+            .map(|(comma, _)| comma)
+            .find(has_key_after)
+            .unwrap_or(list.len());
         let (value, rest) = self.rest.split_at(end);
         self.rest = rest;
         Ok(value)

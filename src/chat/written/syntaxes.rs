@@ -20,13 +20,21 @@ pub(super) enum Form {
     /// Each argument between tags: before its key, after its key, before its value, and after its value.
     Tagged([&'static str; 4]),
     /// A list of keys and values, as in a function call or a record.
-    Listed { open: &'static str, assign: &'static str, close: &'static str },
+    Listed {
+        open: &'static str,
+        assign: &'static str,
+        close: &'static str,
+    },
 }
 
 use Step::{Arguments, Id, Is, Maybe, Name, OneOf};
 
 const JSON: Step = Arguments(Form::Json);
-const PYTHON: Step = Arguments(Form::Listed { open: "(", assign: "=", close: ")" });
+const PYTHON: Step = Arguments(Form::Listed {
+    open: "(",
+    assign: "=",
+    close: ")",
+});
 const OPEN_TAG: Step = Maybe(&[Is("<tool_call>")]);
 const CLOSE_TAG: Step = Maybe(&[Is("</tool_call>")]);
 const JSON_OPENER: Step = Maybe(&[OneOf(&["<tool_call>", "[TOOL_CALLS]", "<|python_tag|>"])]);

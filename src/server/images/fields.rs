@@ -16,7 +16,14 @@ use crate::{
 
 const MAX_N: u64 = 10;
 /// The fields that are read beside the tool's parameters and the images. Any other costs nothing to pass over.
-const OWN_FIELDS: [&str; 6] = ["n", "size", "negative_prompt", "response_format", "output_format", "stream"];
+const OWN_FIELDS: [&str; 6] = [
+    "n",
+    "size",
+    "negative_prompt",
+    "response_format",
+    "output_format",
+    "stream",
+];
 const SHAPE: Shape = Shape(&[("images", Shape::FLAT)]);
 
 fn bad(message: impl ToString) -> Failure {
@@ -65,17 +72,27 @@ impl Wish {
             None => Fields::from_json(body)?,
         };
         if purpose == Purpose::Edit && fields.images != 1 {
-            return Err(bad(format!("an edit takes one image, and this has {}", fields.images)));
+            return Err(bad(format!(
+                "an edit takes one image, and this has {}",
+                fields.images
+            )));
         }
         if fields.has_mask || fields.text("stream").is_some_and(|stream| stream == "true") {
             return Err(bad("mask and stream are not supported"));
         }
-        let count = fields.text("n").map_or(Some(1), |n| n.parse().ok()).filter(|n| (1..=MAX_N).contains(n));
+        let count = fields
+            .text("n")
+            .map_or(Some(1), |n| n.parse().ok())
+            .filter(|n| (1..=MAX_N).contains(n));
         Ok(Self {
             count: count.ok_or_else(|| bad(format!("n must be from 1 to {MAX_N}")))?,
             packaging: fields.packaging()?,
             arguments: fields.arguments(snapshot, purpose)?,
-            source: if purpose == Purpose::Edit { fields.image } else { None },
+            source: if purpose == Purpose::Edit {
+                fields.image
+            } else {
+                None
+            },
         })
     }
 }
@@ -84,40 +101,58 @@ impl Fields {
     fn from_form(form: Form) -> Result<Self, Failure> {
         let mut fields = Self::default();
         for field in form {
-            let (name, bytes) = field.map_err(|why| bad(format!("the form cannot be read: {why}")))?;
+            let (name, bytes) =
+                field.map_err(|why| bad(format!("the form cannot be read: {why}")))?;
             if name == "image" || name.starts_with("image[") {
                 fields.add_image(|| Picture::new(bytes))?;
             } else if name == "mask" {
                 fields.has_mask |= !bytes.is_empty();
             } else if is_read(&name) {
                 check_length(&name, &bytes)?;
-                fields.values.insert(name, String::from_utf8_lossy(&bytes).into());
+                fields
+                    .values
+                    .insert(name, String::from_utf8_lossy(&bytes).into());
             }
         }
         Ok(fields)
     }
 
     fn from_json(body: &[u8]) -> Result<Self, Failure> {
-        let document = Document::parse(body, &SHAPE).ok().filter(|document| document.root().is_object());
-        let document = document.ok_or_else(|| bad("the body is not a JSON object of a request's size and shape"))?;
+        let document = Document::parse(body, &SHAPE)
+            .ok()
+            .filter(|document| document.root().is_object());
+        let document = document
+            .ok_or_else(|| bad("the body is not a JSON object of a request's size and shape"))?;
         let root = document.root();
-        let mut fields = Self { has_mask: root.get("mask").is_some_and(|mask| !mask.is_blank()), ..Self::default() };
-        for name in OWN_FIELDS.into_iter().chain(Param::ALL.map(Param::name)).filter(|name| is_read(name)) {
+        let mut fields = Self {
+            has_mask: root.get("mask").is_some_and(|mask| !mask.is_blank()),
+            ..Self::default()
+        };
+        for name in OWN_FIELDS
+            .into_iter()
+            .chain(Param::ALL.map(Param::name))
+            .filter(|name| is_read(name))
+        {
             if let Some(value) = root.get(name) {
                 check_length(name, value.raw())?;
-                let value =
-                    serde_json::from_slice(value.raw()).map_err(|why| bad(format!("{name} cannot be read: {why}")))?;
+                let value = serde_json::from_slice(value.raw())
+                    .map_err(|why| bad(format!("{name} cannot be read: {why}")))?;
                 fields.values.insert(name.into(), value);
             }
         }
-        let listed = root.items("images").filter_map(|image| image.get("image_url"));
+        let listed = root
+            .items("images")
+            .filter_map(|image| image.get("image_url"));
         for url in listed.chain(root.get("image")).filter_map(Json::text) {
             fields.add_image(|| Picture::from_data_url(&url.decode()))?;
         }
         Ok(fields)
     }
 
-    fn add_image(&mut self, read: impl FnOnce() -> Result<Picture, crate::pictures::Error>) -> Result<(), Failure> {
+    fn add_image(
+        &mut self,
+        read: impl FnOnce() -> Result<Picture, crate::pictures::Error>,
+    ) -> Result<(), Failure> {
         self.images += 1;
         if self.image.is_none() {
             self.image = Some(read().map_err(bad)?);
@@ -130,9 +165,9 @@ impl Fields {
     }
 
     fn packaging(&self) -> Result<Packaging, Failure> {
-        let format = self
-            .text("output_format")
-            .map(|name| Format::named(&name).ok_or_else(|| bad("output_format must be png, jpeg or webp")));
+        let format = self.text("output_format").map(|name| {
+            Format::named(&name).ok_or_else(|| bad("output_format must be png, jpeg or webp"))
+        });
         let format = format.transpose()?;
         match self.text("response_format").as_deref() {
             None | Some("b64_json") => Ok(Packaging::Base64(format)),
@@ -141,19 +176,39 @@ impl Fields {
         }
     }
 
-    fn arguments(&self, snapshot: &CatalogSnapshot, purpose: Purpose) -> Result<Arguments, Failure> {
+    fn arguments(
+        &self,
+        snapshot: &CatalogSnapshot,
+        purpose: Purpose,
+    ) -> Result<Arguments, Failure> {
         let mut arguments = self.values.clone();
         arguments.retain(|name, _| Param::named(name).is_some_and(|param| param != Param::Model));
-        arguments.extend(self.text("negative_prompt").map(|negative| ("negative".into(), negative.into())));
+        arguments.extend(
+            self.text("negative_prompt")
+                .map(|negative| ("negative".into(), negative.into())),
+        );
         if let Some(size) = self.text("size") {
-            let (width, height) =
-                parse_size(&size).ok_or_else(|| bad(format!("size must be like 1024x1024, or auto, not {size:?}")))?;
-            arguments.extend([("width".into(), width.into()), ("height".into(), height.into())]);
+            let (width, height) = parse_size(&size).ok_or_else(|| {
+                bad(format!(
+                    "size must be like 1024x1024, or auto, not {size:?}"
+                ))
+            })?;
+            arguments.extend([
+                ("width".into(), width.into()),
+                ("height".into(), height.into()),
+            ]);
         }
         // Clients send OpenAI's names, or none, and those mean the default.
         if let Some(model) = self.text("model") {
-            let fits = |name: &String| snapshot.named(name).is_some_and(|workflow| workflow.purpose() == purpose);
-            match [model.clone(), format!("{model}-edit")].into_iter().find(fits) {
+            let fits = |name: &String| {
+                snapshot
+                    .named(name)
+                    .is_some_and(|workflow| workflow.purpose() == purpose)
+            };
+            match [model.clone(), format!("{model}-edit")]
+                .into_iter()
+                .find(fits)
+            {
                 Some(workflow) => arguments.insert("workflow".into(), Value::String(workflow)),
                 None => arguments.insert("model".into(), Value::String(model)),
             };
@@ -163,5 +218,9 @@ impl Fields {
 }
 
 fn check_length(name: &str, value: &[u8]) -> Result<(), Failure> {
-    if value.len() > MAX_PROMPT { Err(bad(format!("{name} is longer than 64 KiB"))) } else { Ok(()) }
+    if value.len() > MAX_PROMPT {
+        Err(bad(format!("{name} is longer than 64 KiB")))
+    } else {
+        Ok(())
+    }
 }

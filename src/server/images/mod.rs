@@ -34,13 +34,24 @@ use crate::{
 /// commonly do so after a minute of silence.
 const STATUS_WAIT: Duration = Duration::from_secs(45);
 
-pub(super) async fn handle(app: &Arc<App>, request: Request<Incoming>, caller: Caller, purpose: Purpose) -> Response {
+pub(super) async fn handle(
+    app: &Arc<App>,
+    request: Request<Incoming>,
+    caller: Caller,
+    purpose: Purpose,
+) -> Response {
     let (head, body) = request.into_parts();
     let wish = match read(app, &head.headers, body, purpose).await {
         Ok(wish) => wish,
         Err(failure) => return refuse(failure),
     };
-    let job = Job { app: app.clone(), headers: head.headers, caller, purpose, wish };
+    let job = Job {
+        app: app.clone(),
+        headers: head.headers,
+        caller,
+        purpose,
+        wish,
+    };
     let outlet = Outlet::default();
     outlet.keep_alive(Medium::Json, STATUS_WAIT);
     let work = {
@@ -61,20 +72,31 @@ pub(super) async fn handle(app: &Arc<App>, request: Request<Incoming>, caller: C
 
 fn refuse(failure: Failure) -> Response {
     // OpenAI's SDKs would otherwise draw twice more. Where nothing was drawn for want of room, they may.
-    let may_retry = failure.side == Side::Proxy && failure.status == StatusCode::SERVICE_UNAVAILABLE;
+    let may_retry =
+        failure.side == Side::Proxy && failure.status == StatusCode::SERVICE_UNAVAILABLE;
     let mut response = failure.into_response();
     if !may_retry {
-        response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
+        response
+            .headers_mut()
+            .insert("x-should-retry", HeaderValue::from_static("false"));
     }
     response
 }
 
-async fn read(app: &App, headers: &HeaderMap, body: Incoming, purpose: Purpose) -> Result<Wish, Failure> {
+async fn read(
+    app: &App,
+    headers: &HeaderMap,
+    body: Incoming,
+    purpose: Purpose,
+) -> Result<Wish, Failure> {
     let body = body::read(body).await?;
     app.studio.vouch_for(headers).await?;
     let content_type = header(headers, CONTENT_TYPE).to_owned();
     let snapshot = app.catalog.snapshot();
-    tasks::by_size(body.len(), move || Wish::read(&content_type, &body, purpose, &snapshot)).await
+    tasks::by_size(body.len(), move || {
+        Wish::read(&content_type, &body, purpose, &snapshot)
+    })
+    .await
 }
 
 struct Job {
@@ -104,22 +126,33 @@ impl Results {
 
     fn into_body(self) -> Vec<Bytes> {
         let start = format!("{{\"created\":{},\"data\":[", api::now());
-        let end =
-            if self.warnings.is_empty() { "]}".into() } else { format!("],\"warnings\":{}}}", json!(self.warnings)) };
-        [start.into()].into_iter().chain(self.entries.finish()).chain([end.into()]).collect()
+        let end = if self.warnings.is_empty() {
+            "]}".into()
+        } else {
+            format!("],\"warnings\":{}}}", json!(self.warnings))
+        };
+        [start.into()]
+            .into_iter()
+            .chain(self.entries.finish())
+            .chain([end.into()])
+            .collect()
     }
 }
 
 impl Job {
     async fn run(self) -> Result<Vec<Bytes>, Failure> {
-        let drawings: Vec<Drawing> = (0..self.wish.count).map(|number| self.start(number)).collect();
+        let drawings: Vec<Drawing> = (0..self.wish.count)
+            .map(|number| self.start(number))
+            .collect();
         let mut results = Results::default();
         let mut first_error = None;
         for drawing in drawings {
             match drawing.finish(drop).await {
                 Ok(finished) => self.pack(&finished, &mut results).await,
                 Err(error) => {
-                    results.warnings.push(format!("one of the pictures was not drawn: {error}"));
+                    results
+                        .warnings
+                        .push(format!("one of the pictures was not drawn: {error}"));
                     first_error.get_or_insert(error);
                 }
             }
@@ -149,7 +182,9 @@ impl Job {
 
     /// A picture that cannot be converted or stored is sent as it is, rather than lost.
     async fn pack(&self, finished: &Finished, results: &mut Results) {
-        results.warnings.extend(finished.lost.iter().map(|why| to_user::output_lost(why)));
+        results
+            .warnings
+            .extend(finished.lost.iter().map(|why| to_user::output_lost(why)));
         let call = Call {
             id: Call::new_id(),
             name: tool::name_for(self.purpose).into(),
@@ -163,22 +198,31 @@ impl Job {
                 Packaging::Base64(format) => format.unwrap_or(picture.format),
                 Packaging::Url => match self.app.store.save(*id, picture, &record).await {
                     Ok(()) => {
-                        let url = link::url(&self.app.config, header(&self.headers, HOST), &self.headers, *id);
+                        let url = link::url(
+                            &self.app.config,
+                            header(&self.headers, HOST),
+                            &self.headers,
+                            *id,
+                        );
                         results.add([json!({"url": url}).to_string().into()]);
                         continue;
                     }
                     Err(why) => {
-                        results
-                            .warnings
-                            .push(format!("a picture could not be stored ({}), so it comes as b64_json", why.kind()));
+                        results.warnings.push(format!(
+                            "a picture could not be stored ({}), so it comes as b64_json",
+                            why.kind()
+                        ));
                         picture.format
                     }
                 },
             };
-            let encoded = picture.clone().process(move |picture| match preview::convert(&picture, format) {
-                Ok(converted) => (converted.base64(), None),
-                Err(why) => (picture.base64(), Some(why.to_string())),
-            });
+            let encoded =
+                picture
+                    .clone()
+                    .process(move |picture| match preview::convert(&picture, format) {
+                        Ok(converted) => (converted.base64(), None),
+                        Err(why) => (picture.base64(), Some(why.to_string())),
+                    });
             let (data, warning) = encoded.await;
             results.warnings.extend(warning);
             results.add(["{\"b64_json\":\"".into(), budget::count(data), "\"}".into()]);
@@ -188,13 +232,18 @@ impl Job {
 
 fn failure(error: &draw::Error) -> Failure {
     let (status, side) = match error {
-        draw::Error::NoPrompt | draw::Error::LongPrompt | draw::Error::Invalid(_) | draw::Error::NoWorkflow(_) => {
-            (StatusCode::BAD_REQUEST, Side::Client)
-        }
+        draw::Error::NoPrompt
+        | draw::Error::LongPrompt
+        | draw::Error::Invalid(_)
+        | draw::Error::NoWorkflow(_) => (StatusCode::BAD_REQUEST, Side::Client),
         draw::Error::Busy => (StatusCode::TOO_MANY_REQUESTS, Side::Comfy),
         draw::Error::Gpu(_) => (StatusCode::SERVICE_UNAVAILABLE, Side::Upstream),
-        draw::Error::Comfy(comfy::Error::Stalled(_) | comfy::Error::Slow) => (StatusCode::GATEWAY_TIMEOUT, Side::Comfy),
-        draw::Error::Comfy(_) | draw::Error::OutOfMemory(_) => (StatusCode::BAD_GATEWAY, Side::Comfy),
+        draw::Error::Comfy(comfy::Error::Stalled(_) | comfy::Error::Slow) => {
+            (StatusCode::GATEWAY_TIMEOUT, Side::Comfy)
+        }
+        draw::Error::Comfy(_) | draw::Error::OutOfMemory(_) => {
+            (StatusCode::BAD_GATEWAY, Side::Comfy)
+        }
         draw::Error::Crashed => (StatusCode::INTERNAL_SERVER_ERROR, Side::Proxy),
     };
     Failure::new(status, side, error)

@@ -50,22 +50,39 @@ pub fn message(body: &str) -> String {
             Value::String(text) => Some(message(text)),
             Value::Array(items) => inside(items.first()?),
             // OpenRouter's own message is only "Provider returned error".
-            _ => [&value["metadata"]["raw"], &value["error"], &value["message"], &value["detail"], &value["msg"]]
-                .into_iter()
-                .filter(|inner| !inner.is_null())
-                .find_map(inside),
+            _ => [
+                &value["metadata"]["raw"],
+                &value["error"],
+                &value["message"],
+                &value["detail"],
+                &value["msg"],
+            ]
+            .into_iter()
+            .filter(|inner| !inner.is_null())
+            .find_map(inside),
         }
     }
     let envelope = parse(body).filter(|value| value.is_object() || value.is_array());
-    envelope.as_ref().and_then(inside).unwrap_or_else(|| body.trim().chars().take(2000).collect())
+    envelope
+        .as_ref()
+        .and_then(inside)
+        .unwrap_or_else(|| body.trim().chars().take(2000).collect())
 }
 
 /// The status that an error inside a 200 gives for itself. Without one it counts as a plain refusal, and bare text as a
 /// crash.
 pub fn inner_status(body: &str) -> u16 {
     let Some(body) = parse(body) else { return 500 };
-    let code = [&body["error"]["code"], &body["error"]["status"], &body["code"]].into_iter().find_map(Value::as_u64);
-    code.and_then(|code| u16::try_from(code).ok()).filter(|code| (400..600).contains(code)).unwrap_or(400)
+    let code = [
+        &body["error"]["code"],
+        &body["error"]["status"],
+        &body["code"],
+    ]
+    .into_iter()
+    .find_map(Value::as_u64);
+    code.and_then(|code| u16::try_from(code).ok())
+        .filter(|code| (400..600).contains(code))
+        .unwrap_or(400)
 }
 
 /// A refusal's words in lower case, with single spaces between and around them.
@@ -73,19 +90,36 @@ struct Words(String);
 
 impl Words {
     fn new(text: &str) -> Self {
-        let words: Vec<&str> = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
+        let words: Vec<&str> = text
+            .split(|c: char| !c.is_alphanumeric())
+            .filter(|word| !word.is_empty())
+            .collect();
         Self(format!(" {} ", words.join(" ").to_lowercase()))
     }
 
     /// A refusal may quote a tool's name or the model's, and "llama-vision" is no word about images.
     fn of(body: &str, model: &str) -> Self {
         let envelope = parse(body).unwrap_or_default();
-        let labels = ["code", "type"].map(|key| envelope["error"][key].as_str().unwrap_or_default());
+        let labels =
+            ["code", "type"].map(|key| envelope["error"][key].as_str().unwrap_or_default());
         let text = format!("{} {}", message(body), labels.join(" "));
-        let tools = ["draw_picture", "edit_picture", "generate_image", "edit_image"];
-        let Self(words) = Self::new(&tools.iter().fold(text, |text, name| text.replace(name, "tool")));
+        let tools = [
+            "draw_picture",
+            "edit_picture",
+            "generate_image",
+            "edit_image",
+        ];
+        let Self(words) = Self::new(
+            &tools
+                .iter()
+                .fold(text, |text, name| text.replace(name, "tool")),
+        );
         let Self(name) = Self::new(model);
-        Self(if name.trim().contains(' ') { words.replace(&name, " ") } else { words })
+        Self(if name.trim().contains(' ') {
+            words.replace(&name, " ")
+        } else {
+            words
+        })
     }
 
     /// Whether the words hold one of the phrases. A phrase is whole words, unless it ends in `*`.
@@ -116,7 +150,10 @@ pub fn classify(status: u16, body: &str, model: &str) -> Cause {
         return Cause::Final;
     }
     let words = Words::of(body, model);
-    RULES.iter().find(|rule| rule.fits(status, &words)).map_or(Cause::Unknown, |rule| rule.cause)
+    RULES
+        .iter()
+        .find(|rule| rule.fits(status, &words))
+        .map_or(Cause::Unknown, |rule| rule.cause)
 }
 
 #[cfg(test)]
@@ -128,13 +165,23 @@ mod tests {
         for (place, rule) in RULES.iter().enumerate() {
             let (status, body) = rule.example;
             let words = Words::of(body, "m");
-            assert_eq!(RULES.iter().position(|rule| rule.fits(status, &words)), Some(place), "{body}");
+            assert_eq!(
+                RULES.iter().position(|rule| rule.fits(status, &words)),
+                Some(place),
+                "{body}"
+            );
         }
     }
 
     #[test]
     fn a_phrase_is_whole_words() {
-        assert_eq!(classify(400, "the toolkit is not available", "m"), Cause::Unknown);
-        assert_eq!(classify(400, "at most 05 images", "m"), Cause::Image(ImageFault::TooMany));
+        assert_eq!(
+            classify(400, "the toolkit is not available", "m"),
+            Cause::Unknown
+        );
+        assert_eq!(
+            classify(400, "at most 05 images", "m"),
+            Cause::Image(ImageFault::TooMany)
+        );
     }
 }

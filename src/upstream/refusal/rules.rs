@@ -22,11 +22,27 @@ pub(super) struct Rule {
     pub example: (u16, &'static str),
 }
 
-const ANY: Rule = Rule { cause: Cause::Unknown, statuses: Statuses::Any, has: &[], lacks: &[], example: (0, "") };
-const CRASH: Rule = Rule { statuses: Statuses::Crash, ..ANY };
+const ANY: Rule = Rule {
+    cause: Cause::Unknown,
+    statuses: Statuses::Any,
+    has: &[],
+    lacks: &[],
+    example: (0, ""),
+};
+const CRASH: Rule = Rule {
+    statuses: Statuses::Crash,
+    ..ANY
+};
 
 /// Not "picture", which is our own schema's word, and may be quoted back.
-const IMAGES: AnyOf = &["image*", "vision", "visual", "multimodal", "multi modal", "mmproj"];
+const IMAGES: AnyOf = &[
+    "image*",
+    "vision",
+    "visual",
+    "multimodal",
+    "multi modal",
+    "mmproj",
+];
 const TOOLS: AnyOf = &["tool", "tools", "function", "functions"];
 const TOOL_CALLS: AnyOf = &["tool", "tools", "function call*"];
 const CANNOT: AnyOf = &[
@@ -59,7 +75,10 @@ pub(super) const RULES: &[Rule] = &[
             "xml syntax error",
             "produced output that does not match",
         ]],
-        example: (500, r#"error parsing tool call: raw='{"prompt":"a safety pin"}]'"#),
+        example: (
+            500,
+            r#"error parsing tool call: raw='{"prompt":"a safety pin"}]'"#,
+        ),
         ..CRASH
     },
     Rule {
@@ -149,7 +168,12 @@ pub(super) const RULES: &[Rule] = &[
         example: (400, "llama3.2-vision:latest does not support tools"),
         ..ANY
     },
-    Rule { cause: Cause::Image(ImageFault::TooLarge), statuses: Statuses::Only(413), example: (413, ""), ..ANY },
+    Rule {
+        cause: Cause::Image(ImageFault::TooLarge),
+        statuses: Statuses::Only(413),
+        example: (413, ""),
+        ..ANY
+    },
     Rule {
         cause: Cause::Image(ImageFault::Unreadable),
         has: &[&["invalid url value"]],
@@ -175,7 +199,10 @@ pub(super) const RULES: &[Rule] = &[
                 "role tool",
             ],
         ],
-        example: (400, "Image URLs are only allowed for messages with role 'user'"),
+        example: (
+            400,
+            "Image URLs are only allowed for messages with role 'user'",
+        ),
         ..ANY
     },
     Rule {
@@ -227,7 +254,18 @@ pub(super) const RULES: &[Rule] = &[
     },
     Rule {
         cause: Cause::Image(ImageFault::TooLarge),
-        has: &[IMAGES, &["too large", "too big", "exceed*", "dimension*", "resolution", "pixels", "mb"]],
+        has: &[
+            IMAGES,
+            &[
+                "too large",
+                "too big",
+                "exceed*",
+                "dimension*",
+                "resolution",
+                "pixels",
+                "mb",
+            ],
+        ],
         example: (400, "image exceeds 5 MB maximum"),
         ..ANY
     },
@@ -272,7 +310,21 @@ pub(super) const RULES: &[Rule] = &[
         example: (500, "tools param requires --jinja flag"),
         ..ANY
     },
-    Rule { cause: Cause::CallFailed, has: &[TOOL_CALLS], example: (500, "invalid tool call in the output"), ..CRASH },
-    Rule { cause: Cause::Tool, has: &[TOOL_CALLS], example: (400, "tools[0] has an invalid schema"), ..ANY },
-    Rule { cause: Cause::Final, example: (500, "internal error"), ..CRASH },
+    Rule {
+        cause: Cause::CallFailed,
+        has: &[TOOL_CALLS],
+        example: (500, "invalid tool call in the output"),
+        ..CRASH
+    },
+    Rule {
+        cause: Cause::Tool,
+        has: &[TOOL_CALLS],
+        example: (400, "tools[0] has an invalid schema"),
+        ..ANY
+    },
+    Rule {
+        cause: Cause::Final,
+        example: (500, "internal error"),
+        ..CRASH
+    },
 ];

@@ -23,14 +23,18 @@ pub enum Error {
          folder, or File > Export (API)"
     )]
     NoGraph,
-    #[error("no node saves or previews a picture; add a Save Image node in ComfyUI, and export again")]
+    #[error(
+        "no node saves or previews a picture; add a Save Image node in ComfyUI, and export again"
+    )]
     NoOutput,
     #[error(
         "no prompt text leads to the picture; type {{{{prompt}}}} into the box that takes the description in ComfyUI, \
          export again and import that"
     )]
     NoPrompt,
-    #[error("node {node}: drawthru has nothing to put in SillyTavern's {name}; write the real value in its place")]
+    #[error(
+        "node {node}: drawthru has nothing to put in SillyTavern's {name}; write the real value in its place"
+    )]
     Unfillable { node: String, name: String },
 }
 
@@ -49,7 +53,13 @@ pub struct Proposal {
 
 pub fn propose(file: &[u8]) -> Result<Proposal, Error> {
     let (defaults, slots, changes, warnings) = Default::default();
-    let mut proposal = Proposal { graph: source::read(file)?, defaults, slots, changes, warnings };
+    let mut proposal = Proposal {
+        graph: source::read(file)?,
+        defaults,
+        slots,
+        changes,
+        warnings,
+    };
     let nodes = proposal.graph.0.len();
 
     proposal.settle_switches();
@@ -67,8 +77,15 @@ pub fn propose(file: &[u8]) -> Result<Proposal, Error> {
         ));
     }
     for input in proposal.graph.inputs() {
-        for param in super::fill::placeholders(input.value).into_iter().filter_map(Param::named) {
-            proposal.slots.entry(param).or_default().push(format!("{} {}.{}", input.node, input.class, input.name));
+        for param in super::fill::placeholders(input.value)
+            .into_iter()
+            .filter_map(Param::named)
+        {
+            proposal
+                .slots
+                .entry(param)
+                .or_default()
+                .push(format!("{} {}.{}", input.node, input.class, input.name));
         }
     }
     match Workflow::new("", proposal.graph.clone(), Sidecar::default()) {
@@ -76,7 +93,9 @@ pub fn propose(file: &[u8]) -> Result<Proposal, Error> {
         checked => checked?,
     };
     if !proposal.slots.contains_key(&Param::Seed) {
-        proposal.warnings.push("no seed was found, so the same prompt will give the same picture".into());
+        proposal
+            .warnings
+            .push("no seed was found, so the same prompt will give the same picture".into());
     }
     Ok(proposal)
 }
@@ -88,9 +107,17 @@ impl Proposal {
 
     pub fn sidecar_text(&self) -> String {
         let defaults = toml::to_string(&self.defaults).unwrap_or_default();
-        let sides = [Param::Width, Param::Height]
-            .map(|side| self.defaults.get(&side).and_then(|side| side.as_u64()).unwrap_or_default());
-        let step = if sides.iter().all(|side| side % 16 == 0) { 16 } else { 8 };
+        let sides = [Param::Width, Param::Height].map(|side| {
+            self.defaults
+                .get(&side)
+                .and_then(|side| side.as_u64())
+                .unwrap_or_default()
+        });
+        let step = if sides.iter().all(|side| side % 16 == 0) {
+            16
+        } else {
+            8
+        };
         format!(
             "# Tells the model when to choose this workflow.\ndescription = \"\"\nsize_step = \
              {step}\n\n[defaults]\n{defaults}"

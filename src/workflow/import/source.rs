@@ -28,8 +28,14 @@ pub(super) fn read(file: &[u8]) -> Result<Graph, Error> {
     let embedded;
     let bytes = if image::guess_format(file).is_ok() {
         embedded = Png::from_bytes(Bytes::copy_from_slice(file)).map_err(|_| Error::NoGraph)?;
-        let text = |key: &[u8]| embedded.chunks_by_type(*b"tEXt").find_map(|chunk| chunk.contents().strip_prefix(key));
-        text(b"prompt\0").or_else(|| text(b"workflow\0")).ok_or(Error::NoGraph)?
+        let text = |key: &[u8]| {
+            embedded
+                .chunks_by_type(*b"tEXt")
+                .find_map(|chunk| chunk.contents().strip_prefix(key))
+        };
+        text(b"prompt\0")
+            .or_else(|| text(b"workflow\0"))
+            .ok_or(Error::NoGraph)?
     } else {
         file
     };
@@ -49,7 +55,9 @@ pub fn without_nan(text: &str) -> String {
     let (mut in_string, mut escaped) = (false, false);
     while let Some(next) = rest.chars().next() {
         if !in_string
-            && let Some(after) = ["NaN", "Infinity", "-Infinity"].iter().find_map(|word| rest.strip_prefix(word))
+            && let Some(after) = ["NaN", "Infinity", "-Infinity"]
+                .iter()
+                .find_map(|word| rest.strip_prefix(word))
         {
             out.push_str("null");
             rest = after;
@@ -66,14 +74,20 @@ pub fn without_nan(text: &str) -> String {
 /// The name in the first `%name%`.
 fn variable(text: &str) -> Option<&str> {
     let (_, closed) = text.rsplit_once('%')?.0.split_once('%')?;
-    closed
-        .split('%')
-        .find(|name| name.starts_with(char::is_alphabetic) && name.chars().all(|c| c.is_alphanumeric() || c == '_'))
+    closed.split('%').find(|name| {
+        name.starts_with(char::is_alphabetic)
+            && name.chars().all(|c| c.is_alphanumeric() || c == '_')
+    })
 }
 
 impl Proposal {
     pub(super) fn translate_sillytavern(&mut self) -> Result<(), Error> {
-        if !self.graph.inputs().any(|input| input.value.as_str().is_some_and(|text| text.contains("%prompt%"))) {
+        if !self.graph.inputs().any(|input| {
+            input
+                .value
+                .as_str()
+                .is_some_and(|text| text.contains("%prompt%"))
+        }) {
             return Ok(());
         }
         for value in self.graph.values_mut() {
@@ -81,16 +95,25 @@ impl Proposal {
                 Some("%clip_skip%") => (-1).into(),
                 Some(text) => SILLYTAVERN
                     .iter()
-                    .fold(text.to_owned(), |text, (name, param)| text.replace(name, &param.placeholder()))
+                    .fold(text.to_owned(), |text, (name, param)| {
+                        text.replace(name, &param.placeholder())
+                    })
                     .into(),
                 None => continue,
             };
         }
-        let texts = self.graph.inputs().filter(|input| input.name != "filename_prefix");
-        if let Some((node, name)) =
-            texts.into_iter().find_map(|input| Some((input.node, variable(input.value.as_str()?)?)))
+        let texts = self
+            .graph
+            .inputs()
+            .filter(|input| input.name != "filename_prefix");
+        if let Some((node, name)) = texts
+            .into_iter()
+            .find_map(|input| Some((input.node, variable(input.value.as_str()?)?)))
         {
-            return Err(Error::Unfillable { node: node.into(), name: format!("%{name}%") });
+            return Err(Error::Unfillable {
+                node: node.into(),
+                name: format!("%{name}%"),
+            });
         }
         self.warnings
             .push("SillyTavern keeps the size, steps and model in its own settings; put yours under [defaults]".into());
