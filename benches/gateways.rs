@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 use support::process::mebibytes;
 
 const NAMES: [&str; 3] = ["nginx", "vllm-router", "drawthru"];
-const RUNS: usize = 3;
+const RUNS: usize = 5;
 
 struct Work {
     name: &'static str,
@@ -31,7 +31,21 @@ struct Work {
     target: (usize, bool, f64),
 }
 
-fn works() -> [Work; 5] {
+/// A history of 400 KB with the start of an image every hundred bytes.
+fn with_stray_marks() -> Vec<Value> {
+    let mut turns = turns(401);
+    for turn in &mut turns {
+        let letters: Vec<char> = turn["content"].as_str().unwrap().chars().collect();
+        turn["content"] = letters
+            .chunks(98)
+            .map(|run| String::from_iter(run) + "![")
+            .collect::<String>()
+            .into();
+    }
+    turns
+}
+
+fn works() -> [Work; 6] {
     let photo = json!([{"type": "text", "text": "What is this?"}, {"type": "image_url", "image_url": {"url": common::data_url(8_000_000)}}]);
     let work = |name, body: Value, clients, tokens, target| Work {
         name,
@@ -51,6 +65,13 @@ fn works() -> [Work; 5] {
         work(
             "400 KB history",
             request("m", &turns(401)),
+            4,
+            None,
+            (1, false, 0.5),
+        ),
+        work(
+            "400 KB with stray marks",
+            request("m", &with_stray_marks()),
             4,
             None,
             (1, false, 0.5),

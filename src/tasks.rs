@@ -3,7 +3,7 @@
 use tokio::sync::Semaphore;
 
 /// Up to this many bytes, work takes a few milliseconds at worst, and a change of thread would cost more CPU than it.
-const SMALL: usize = 512 * 1024;
+pub const SMALL: usize = 512 * 1024;
 /// Work on more bytes than this is done one piece at a time, since each piece needs a few times its size in memory.
 const LARGE: usize = 16 << 20;
 

@@ -230,9 +230,7 @@ impl<'c> Model<'c> {
             output,
         };
         if is_stream {
-            reading
-                .stream(headers, response.into_body(), lease.as_ref())
-                .await
+            Box::pin(reading.stream(headers, response.into_body(), lease.as_ref())).await
         } else {
             reading.whole(status, headers, response.into_body()).await
         }

@@ -88,11 +88,25 @@ impl Reading<'_> {
                 place: Place::Body,
             })));
         }
-        let gate = self.gate(Mode::Gathered);
-        let to_read = body.clone();
-        let whole = tasks::by_size(body.len(), move || relay::read_whole(&to_read, gate)).await;
         let is_untouched =
             self.output.answer.author() == Author::Upstream && !self.output.outlet.is_open();
+        let may_pass = is_untouched && !self.output.answer.has_preface();
+        if may_pass
+            && body.len() <= tasks::SMALL
+            && !relay::may_need_us(&body, &self.conversation.toolbox)
+        {
+            return Ok(Heard::Untouched(net::respond(
+                status,
+                headers,
+                net::full(body),
+            )));
+        }
+        let gate = self.gate(Mode::Gathered);
+        let to_read = body.clone();
+        let whole = Box::pin(tasks::by_size(body.len(), move || {
+            relay::read_whole(&to_read, gate)
+        }))
+        .await;
         match whole {
             Whole::Error(_) => Err(Stop::Refused(Box::new(Refusal {
                 status,
@@ -103,7 +117,7 @@ impl Reading<'_> {
             Whole::Round {
                 mut round,
                 needs_us,
-            } if needs_us || !is_untouched || self.output.answer.has_preface() => {
+            } if needs_us || !may_pass => {
                 self.output.answer.take_over();
                 self.output.answer.keep_body(body);
                 self.output.headers = headers;

@@ -5,9 +5,13 @@ use std::collections::VecDeque;
 use super::{
     answer::Answer,
     gate::{Author, Contents, Gate, Mode, Round, Verdict},
+    markup,
 };
 use crate::{
-    api::completions::{Decoder, Frame, FrameKind},
+    api::{
+        calls::Toolbox,
+        completions::{Decoder, Frame, FrameKind},
+    },
     wire::sse::{Framer, MAX_EVENT},
     wording::user::LOADING,
 };
@@ -161,6 +165,15 @@ pub enum Whole {
     },
     Error(String),
     NoCompletion,
+}
+
+/// Whether an answer that is not streamed could have anything in it for us, and is worth reading.
+pub fn may_need_us(body: &[u8], toolbox: &Toolbox) -> bool {
+    let names_a_tool = toolbox
+        .ours
+        .iter()
+        .any(|name| memchr::memmem::find(body, name.as_bytes()).is_some());
+    names_a_tool || markup::may_be_ours(body) || !Decoder::is_only_text(body)
 }
 
 /// Reads an answer that is not streamed. This takes time in proportion to the body.

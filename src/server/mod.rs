@@ -51,7 +51,7 @@ pub async fn serve(
             tokio::select! {
                 Some(_) = connections.join_next() => {}
                 accepted = listener.accept() => match accepted {
-                    Ok((stream, _)) => drop(connections.spawn(connection(app.clone(), stream, stop.child_token()))),
+                    Ok((stream, _)) => drop(connections.spawn(connection(app.clone(), stream, stop.clone()))),
                     // Out of file descriptors, most likely, until a connection ends.
                     Err(why) => {
                         tracing::warn!("a connection could not be accepted: {why}");

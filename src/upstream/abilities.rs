@@ -34,10 +34,12 @@ pub(super) fn learnt() -> Learnt {
 }
 
 impl Upstream {
+    /// What is known of `model`. Nothing is held against one that has not been tried.
     pub fn abilities(&self, model: &str) -> Abilities {
         self.learnt.get(model).unwrap_or_default()
     }
 
+    /// Remembers something of `model` for a while, and returns all that is now known.
     pub fn learn(&self, model: &str, change: impl FnOnce(&mut Abilities)) -> Abilities {
         let mut abilities = self.abilities(model);
         change(&mut abilities);
@@ -53,7 +55,8 @@ impl Upstream {
         if known.asked || known.blind {
             return known;
         }
-        let (url, credentials) = (self.admin_url("/api/show"), super::credentials(headers));
+        let url = self.admin_url("/api/show");
+        let credentials = super::credentials(headers);
         let Ok((status, reply)) = self
             .ask(Ask::post(
                 &url,
@@ -64,11 +67,11 @@ impl Upstream {
         else {
             return known;
         };
-        // KoboldCpp imitates this route with a fixed reply, which says nothing of its model.
-        match reply["capabilities"]
-            .as_array()
-            .filter(|_| reply["modelfile"] != "KoboldCpp")
-        {
+        match reply["capabilities"].as_array() {
+            // KoboldCpp imitates this route with a fixed reply, which says nothing of its model.
+            Some(_) if reply["modelfile"] == "KoboldCpp" => {
+                self.learn(model, |abilities| abilities.asked = true)
+            }
             Some(capabilities) => self.learn(model, |abilities| {
                 abilities.asked = true;
                 // The second is llama-server's word, which had this route until April 2026.

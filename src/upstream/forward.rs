@@ -14,6 +14,7 @@ use hyper::{
     upgrade::OnUpgrade,
 };
 use hyper_util::rt::TokioIo;
+use tokio::io::AsyncWriteExt;
 
 use crate::net::{self, Response};
 
@@ -67,6 +68,7 @@ pub fn take_headers(response: &mut super::Response) -> HeaderMap {
     headers
 }
 
+/// Puts back the headers that ask for, or agree to, a switch of protocols.
 pub fn ask_for_upgrade(headers: &mut HeaderMap, protocol: HeaderValue) {
     headers.insert(header::CONNECTION, HeaderValue::from_static("upgrade"));
     headers.insert(header::UPGRADE, protocol);
@@ -78,7 +80,8 @@ pub fn relay(
     mut response: super::Response,
     on_frame: impl Fn() + Send + Unpin + 'static,
 ) -> Response {
-    let (status, headers) = (response.status(), take_headers(&mut response));
+    let status = response.status();
+    let headers = take_headers(&mut response);
     net::respond(
         status,
         headers,
@@ -94,28 +97,26 @@ pub fn relay(
 /// Answers a 101 in kind, and copies bytes both ways until one side closes.
 pub fn tunnel(mut response: super::Response, client: OnUpgrade) -> Response {
     let protocol = response.headers().get(header::UPGRADE).cloned();
-    let (status, mut headers) = (response.status(), take_headers(&mut response));
+    let status = response.status();
+    let mut headers = take_headers(&mut response);
     ask_for_upgrade(
         &mut headers,
         protocol.unwrap_or(HeaderValue::from_static("websocket")),
     );
-    tokio::spawn(async move {
-        if let (Ok(client), Ok(upstream)) = tokio::join!(client, hyper::upgrade::on(&mut response))
-        {
-            let _ = tokio::io::copy_bidirectional(
-                &mut TokioIo::new(client),
-                &mut TokioIo::new(upstream),
-            )
-            .await;
-        }
-    });
+    if let Some((mut upstream, early)) = response.into_body().into_upgraded() {
+        tokio::spawn(async move {
+            let mut client = TokioIo::new(client.await.map_err(io::Error::other)?);
+            client.write_all(&early).await?;
+            tokio::io::copy_bidirectional(&mut client, &mut upstream).await
+        });
+    }
     net::respond(status, headers, net::full(""))
 }
 
 struct Relayed<T> {
     body: super::ResponseBody,
     on_frame: T,
-    broken: Option<hyper::Error>,
+    broken: Option<io::Error>,
 }
 
 impl<T: Fn() + Unpin> Body for Relayed<T> {
@@ -127,7 +128,7 @@ impl<T: Fn() + Unpin> Body for Relayed<T> {
         cx: &mut Context,
     ) -> Poll<Option<Result<Frame<Bytes>, io::Error>>> {
         if let Some(error) = self.broken.take() {
-            return Poll::Ready(Some(Err(io::Error::other(error))));
+            return Poll::Ready(Some(Err(error)));
         }
         match ready!(Pin::new(&mut self.body).poll_frame(cx)).transpose() {
             Ok(frame) => {

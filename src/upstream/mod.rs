@@ -1,24 +1,25 @@
 //! The model server.
 
 mod abilities;
+mod connection;
 pub mod forward;
 mod keys;
 mod pool;
 pub mod refusal;
 pub mod unload;
+mod upload;
 
 use std::{io, sync::Arc, time::Duration};
 
 pub use abilities::Abilities;
 use bytes::Bytes;
+pub use connection::ResponseBody;
+use connection::SendError;
 use hyper::{
     Method, Uri,
-    header::{
-        AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HOST, HeaderMap, HeaderName, HeaderValue,
-    },
+    header::{AUTHORIZATION, CONTENT_TYPE, HOST, HeaderMap, HeaderName, HeaderValue},
 };
-pub use pool::ResponseBody;
-use pool::{Pool, SendError};
+use pool::Pool;
 use serde_json::Value;
 
 use crate::{
@@ -142,44 +143,37 @@ impl Upstream {
         headers: &HeaderMap,
         payload: Payload,
     ) -> Result<Response, Error> {
-        let request = |body, length: Option<usize>| {
+        let request = |body| {
             let mut request = hyper::Request::new(body);
-            (*request.method_mut(), *request.uri_mut()) = (method.clone(), target.clone());
+            *request.method_mut() = method.clone();
+            *request.uri_mut() = target.clone();
             *request.headers_mut() = self.with_key(headers.clone());
             request.headers_mut().insert(HOST, self.host.clone());
-            if let Some(length) = length {
-                request.headers_mut().insert(CONTENT_LENGTH, length.into());
-            }
             request
         };
-        let mut sent = None;
-        let (body, length) = match payload {
-            Payload::Stream(body) => (body, None),
-            Payload::Whole(pieces) => {
-                let length = if pieces.is_empty() {
-                    None
-                } else {
-                    Some(pieces.iter().map(Bytes::len).sum())
-                };
+        let body = match payload {
+            Payload::Stream(body) => body,
+            Payload::Whole(runs) => {
                 if let Some(connection) = self.pool.reuse() {
-                    sent = Some(
-                        self.pool
-                            .send(connection, request(net::joined(pieces.clone()), length))
-                            .await,
-                    );
+                    match connection
+                        .send(request(net::joined(runs.clone())), &self.pool)
+                        .await
+                    {
+                        Err(SendError::Stale(_)) => {}
+                        sent => return self.conclude(sent),
+                    }
                 }
-                (net::joined(pieces), length)
+                net::joined(runs)
             }
         };
-        let sent = match sent {
-            None | Some(Err(SendError::Stale(_))) => {
-                let connection = Box::pin(self.pool.connect())
-                    .await
-                    .map_err(|why| self.error(&why))?;
-                self.pool.send(connection, request(body, length)).await
-            }
-            Some(sent) => sent,
+        let anew = async {
+            let connection = self.pool.connect().await.map_err(|why| self.error(&why))?;
+            self.conclude(connection.send(request(body), &self.pool).await)
         };
+        Box::pin(anew).await
+    }
+
+    fn conclude(&self, sent: Result<Response, SendError>) -> Result<Response, Error> {
         let response =
             sent.map_err(|(SendError::Stale(why) | SendError::Broken(why))| self.error(&why))?;
         self.keys.note(response.status());

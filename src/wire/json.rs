@@ -56,7 +56,18 @@ struct Node {
     value: Span,
     descendants: u32,
     is_open: bool,
-    key_has_escapes: bool,
+    /// See [`fingerprint`]. [`ESCAPED`] for a key that has to be decoded to be compared.
+    fingerprint: u16,
+}
+
+const ESCAPED: u16 = u16::MAX;
+
+/// Tells most keys apart without a look at the text.
+fn fingerprint(key: &[u8]) -> u16 {
+    u16::from_be_bytes([
+        key.len() as u8 & 0x7f,
+        key.last().copied().unwrap_or_default(),
+    ])
 }
 
 /// Where a value is in its document.
@@ -124,6 +135,14 @@ impl<'a> Json<'a> {
         Place(self.index as u32)
     }
 
+    /// Another value of the same document.
+    pub fn beside(self, place: Place) -> Self {
+        Self {
+            index: place.0 as usize,
+            ..self
+        }
+    }
+
     /// Where the value stands in the source.
     pub fn range(self) -> Range<usize> {
         self.node().value.range()
@@ -159,15 +178,16 @@ impl<'a> Json<'a> {
     }
 
     /// The name of this member, as it is written. Empty for an element.
-    fn key(self) -> Text<'a> {
+    pub fn key(self) -> Text<'a> {
         Text(&self.source[self.node().key.range()])
     }
 
+    /// Whether this is the member `key`, however its name is written.
+    #[inline]
     pub fn has_key(self, key: &str) -> bool {
-        if self.node().key_has_escapes {
-            self.key().decode() == key
-        } else {
-            self.key().escaped() == key.as_bytes()
+        match self.node().fingerprint {
+            ESCAPED => self.key().decode() == key,
+            own => own == fingerprint(key.as_bytes()) && self.key().is(key),
         }
     }
 
@@ -196,6 +216,7 @@ impl<'a> Json<'a> {
     }
 
     /// The member `key`, null or not. Of duplicates the last counts, as it does for the servers.
+    #[inline]
     pub fn member(self, key: &str) -> Option<Self> {
         self.children().filter(|child| child.has_key(key)).last()
     }
@@ -430,12 +451,12 @@ impl<'a> Visitor<'a> for Children<'_, 'a> {
     fn visit_map<A: MapAccess<'a>>(self, mut members: A) -> Result<(), A::Error> {
         while let Some(key) = members.next_key::<&RawValue>()? {
             let name = Text(key.get().as_bytes());
-            let key_has_escapes = name.0.contains(&b'\\');
+            let is_plain = name.0.iter().all(|&byte| byte != b'\\');
             let is_named = |opened: &str| {
-                if key_has_escapes {
-                    name.decode() == opened
-                } else {
+                if is_plain {
                     name.is(opened)
+                } else {
+                    name.decode() == opened
                 }
             };
             let shape = self
@@ -444,9 +465,14 @@ impl<'a> Visitor<'a> for Children<'_, 'a> {
                 .iter()
                 .find(|(opened, _)| is_named(opened))
                 .map(|(_, shape)| shape);
+            let fingerprint = if is_plain {
+                fingerprint(name.escaped())
+            } else {
+                ESCAPED
+            };
             let node = Node {
                 key: self.builder.pass(key),
-                key_has_escapes,
+                fingerprint,
                 ..Node::default()
             };
             members.next_value_seed(Reader {

@@ -407,3 +407,36 @@ async fn no_header_is_sent_twice() {
         [1; 4]
     );
 }
+
+#[tokio::test]
+async fn an_upload_of_unknown_length_passes_and_an_early_answer_to_one_arrives() {
+    let rig = Rig::start("").await;
+    let pieces = |count| {
+        futures_util::stream::iter((0..count).map(|_| Ok::<_, std::io::Error>(vec![7_u8; 50_000])))
+    };
+    rig.http
+        .put(rig.url("/v1/files"))
+        .body(reqwest::Body::wrap_stream(pieces(40)))
+        .send()
+        .await
+        .unwrap();
+    assert_eq!(rig.upstream.last().body, vec![7; 2_000_000]);
+
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let mut command = rig.command(BINARY);
+    command.args(["--upstream", &listener.local_addr().unwrap().to_string()]);
+    tokio::spawn(async move {
+        let mut deaf = Vec::new();
+        while let Ok((mut socket, _)) = listener.accept().await {
+            assert!(socket.read(&mut [0; 1024]).await.unwrap() > 0);
+            socket
+                .write_all(b"HTTP/1.1 401 No\r\nContent-Length: 2\r\n\r\nno")
+                .await
+                .unwrap();
+            deaf.push(socket);
+        }
+    });
+    let rig = rig.run_as(&mut command).await;
+    let answer = rig.chat(&[user(&"x".repeat(30 << 20))]).await;
+    assert_eq!((answer.status, &*answer.raw), (401, "no"));
+}

@@ -1,6 +1,8 @@
 //! Reads the upstream's frames, and its whole answers, as events.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::LazyLock};
+
+use memchr::memmem::Finder;
 
 use super::{
     ANSWER, Usage, first_choice, read_finish,
@@ -126,6 +128,13 @@ impl Decoder {
             self.template = template_of(raw, delta, frame);
         }
         frame
+    }
+
+    /// Whether a whole answer is sure to hold no call, no error and no cut, which a search tells sooner than a parse.
+    pub fn is_only_text(body: &[u8]) -> bool {
+        static SIGNS: LazyLock<[Finder; 3]> =
+            LazyLock::new(|| ["tool_calls", "error", "length"].map(Finder::new));
+        SIGNS.iter().all(|sign| sign.find(body).is_none())
     }
 
     /// Reads an answer that is not streamed. Returns whether it is a completion at all.

@@ -22,7 +22,7 @@ impl Request {
         let root = self.document.root();
         let mut splices = Splices::new(self.body());
         for (index, edit) in edits.turns {
-            let message = self.turn(index).0;
+            let message = self.turn(index).message;
             match edit {
                 TurnEdit::Answer(edit) => splices.replace(message, answer(message, edit)),
                 TurnEdit::Prompt(edit) => {

@@ -17,28 +17,85 @@ const SHAPE: Shape = Shape(&[
     ("stream_options", Shape::FLAT),
 ]);
 
-/// The fields, of one server or another, that bind the answer to a schema or a grammar.
-const CONSTRAINTS: [&str; 9] = [
-    "grammar",
-    "json_schema",
-    "grammar_string",
-    "regex_pattern",
-    "structured_outputs",
-    "guided_json",
-    "guided_grammar",
-    "guided_regex",
-    "guided_choice",
-];
 /// No server has a model with a longer name, and the name is copied and matched in many places.
 const LONGEST_MODEL: usize = 4096;
 
 /// A client's request, with its bytes. It has at least one turn.
 pub struct Request {
     pub(super) document: Document<Bytes>,
-    turns: Vec<Place>,
+    turns: Vec<TurnPlaces>,
     /// Empty when the request names none, as llama.cpp's UI may not.
     pub model: String,
     pub framing: Framing,
+    room: Room,
+    tools: Option<Place>,
+}
+
+/// What the request's settings leave room for, the least first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Room {
+    /// The answer must follow a schema or a grammar.
+    Nothing,
+    Notes,
+    Tools,
+}
+
+/// What is asked of every turn several times, and so is looked up once.
+#[derive(Clone, Copy)]
+struct TurnPlaces {
+    message: Place,
+    content: Option<Place>,
+    role: Role,
+}
+
+impl TurnPlaces {
+    fn of(message: Json) -> Self {
+        let role = match message.text_at("role").escaped() {
+            b"system" | b"developer" => Role::System,
+            b"user" => Role::User,
+            b"assistant" => Role::Assistant,
+            _ => Role::Tool,
+        };
+        Self {
+            message: message.place(),
+            content: message.get("content").map(Json::place),
+            role,
+        }
+    }
+}
+
+/// The room that one field at the top of a request leaves.
+fn room_left_by(field: Json) -> Room {
+    let is_structured = match field.key().escaped() {
+        b"response_format" => field.get("type").is_some_and(|kind| !kind.is("\"text\"")),
+        // One server or another has each of these.
+        b"grammar"
+        | b"json_schema"
+        | b"grammar_string"
+        | b"regex_pattern"
+        | b"structured_outputs" => !field.is_blank(),
+        b"guided_json" | b"guided_grammar" | b"guided_regex" | b"guided_choice" => {
+            !field.is_blank()
+        }
+        _ => false,
+    };
+    let bars_tools = match field.key().escaped() {
+        _ if field.is("null") => false,
+        b"n" => field
+            .raw_text()
+            .parse()
+            .is_ok_and(|choices: u64| choices > 1),
+        b"tool_choice" => !field.is("\"auto\""),
+        b"tools" => !field.is_array(),
+        // Servers refuse the old function calling next to the new.
+        b"functions" => true,
+        _ => false,
+    };
+    match (is_structured, bars_tools) {
+        (true, _) => Room::Nothing,
+        (false, true) => Room::Notes,
+        (false, false) => Room::Tools,
+    }
 }
 
 impl Request {
@@ -46,7 +103,7 @@ impl Request {
     pub fn parse(body: Bytes) -> Result<Self, Error> {
         let document = Document::parse(body, &SHAPE)?;
         let root = document.root();
-        let turns: Vec<Place> = root.items("messages").map(Json::place).collect();
+        let turns: Vec<TurnPlaces> = root.items("messages").map(TurnPlaces::of).collect();
         let model = root.text_at("model");
         if turns.is_empty() || model.escaped().len() > LONGEST_MODEL {
             return Err(Error::Syntax);
@@ -57,45 +114,71 @@ impl Request {
         } else {
             Framing::Whole
         };
+        let room = root
+            .children()
+            .map(room_left_by)
+            .min()
+            .unwrap_or(Room::Tools);
+        let tools = root
+            .get("tools")
+            .filter(|tools| tools.is_array() && !tools.is_blank())
+            .map(Json::place);
         Ok(Self {
             document,
             turns,
             model,
             framing,
+            room,
+            tools,
         })
     }
 
+    /// The bytes that the client sent.
     pub fn body(&self) -> &Bytes {
         self.document.source()
     }
 
     pub fn turn(&self, index: usize) -> Turn<'_> {
-        Turn(self.document.at(self.turns[index]))
+        let TurnPlaces {
+            message,
+            content,
+            role,
+        } = self.turns[index];
+        Turn {
+            message: self.document.at(message),
+            content,
+            role,
+        }
     }
 
+    /// The conversation, oldest first.
     pub fn turns(&self) -> impl DoubleEndedIterator<Item = Turn<'_>> + ExactSizeIterator {
-        self.turns
-            .iter()
-            .map(|&place| Turn(self.document.at(place)))
+        (0..self.turns.len()).map(|index| self.turn(index))
     }
 
     pub fn last_index(&self) -> usize {
         self.turns.len() - 1
     }
 
+    /// Whether the client has tools of its own.
     pub fn has_tools(&self) -> bool {
-        self.document.root().items("tools").next().is_some()
+        self.tools.is_some()
     }
 
+    /// Whether one of the client's tools has this name.
     pub fn has_tool(&self, name: &str) -> bool {
+        let Some(tools) = self.tools else {
+            return false;
+        };
         let mut functions = self
             .document
-            .root()
-            .items("tools")
+            .at(tools)
+            .children()
             .filter_map(|tool| tool.get("function"));
         functions.any(|function| function.text_at("name").is(name))
     }
 
+    /// Whether the client expects token counts in the answer.
     pub fn wants_usage(&self) -> bool {
         let wish = self
             .document
@@ -107,45 +190,34 @@ impl Request {
 
     /// Whether the answer must follow a schema or a grammar, which leaves no room for a picture or a note.
     pub fn is_structured(&self) -> bool {
-        let root = self.document.root();
-        let format = root
-            .get("response_format")
-            .and_then(|format| format.get("type"));
-        format.is_some_and(|kind| !kind.is("\"text\""))
-            || root
-                .children()
-                .any(|field| CONSTRAINTS.iter().any(|key| field.has_key(key)) && !field.is_blank())
+        self.room == Room::Nothing
     }
 
     /// Whether a tool can be added without changing what the client asked for.
     pub fn has_room_for_tools(&self) -> bool {
-        let root = self.document.root();
-        root.number_at("n").is_none_or(|choices| choices <= 1)
-            && root.get("tool_choice").is_none_or(|choice| choice.is("\"auto\""))
-            && root.get("tools").is_none_or(Json::is_array)
-            // Servers refuse the old function calling next to the new.
-            && root.get("functions").is_none()
+        self.room == Room::Tools
     }
 }
 
 /// One message of a request.
 #[derive(Clone, Copy)]
-pub struct Turn<'a>(pub(super) Json<'a>);
+pub struct Turn<'a> {
+    pub(super) message: Json<'a>,
+    content: Option<Place>,
+    role: Role,
+}
 
 impl<'a> Turn<'a> {
     pub fn role(self) -> Role {
-        match self.0.text_at("role").escaped() {
-            b"system" | b"developer" => Role::System,
-            b"user" => Role::User,
-            b"assistant" => Role::Assistant,
-            _ => Role::Tool,
-        }
+        self.role
     }
 
+    /// The turn's content. One plain string is one part.
     pub fn parts(self) -> impl Iterator<Item = Part<'a>> {
-        raw_parts(self.0).map(read_part)
+        parts_of(self.content.map(|place| self.message.beside(place))).map(read_part)
     }
 
+    /// The parts that are text.
     pub fn texts(self) -> impl Iterator<Item = Text<'a>> {
         self.parts().filter_map(|part| match part {
             Part::Text(text) => Some(text),
@@ -155,27 +227,32 @@ impl<'a> Turn<'a> {
 
     /// Whether an answer has pictures beside its content. OpenRouter puts them there, and some clients send them back.
     pub fn has_pictures_apart(self) -> bool {
-        self.0
+        self.message
             .get("images")
             .is_some_and(|images| !images.is_blank())
     }
 
+    /// Whether an answer called tools.
     pub fn has_calls(self) -> bool {
-        self.0
+        self.message
             .get("tool_calls")
             .is_some_and(|calls| !calls.is_blank())
     }
 
+    /// The reasoning that the client has sent back with an answer.
     pub fn thoughts(self) -> impl Iterator<Item = (ThoughtField, Text<'a>)> {
         ThoughtField::ALL
             .into_iter()
-            .filter_map(move |field| Some((field, self.0.get(field.0)?.text()?)))
+            .filter_map(move |field| Some((field, self.message.get(field.0)?.text()?)))
     }
 }
 
 /// A message's content: one string, or the elements of its array.
 pub(super) fn raw_parts(message: Json) -> impl Iterator<Item = Json> {
-    let content = message.get("content");
+    parts_of(message.get("content"))
+}
+
+fn parts_of(content: Option<Json>) -> impl Iterator<Item = Json> {
     let list = content.filter(|content| content.is_array());
     let single = content.filter(|content| !content.is_array());
     list.into_iter().flat_map(Json::children).chain(single)

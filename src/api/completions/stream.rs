@@ -1,6 +1,6 @@
 //! Writes a streamed answer: the upstream's frames, and chunks of our own that fit in with them.
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use serde_json::{Value, json};
 
 use super::{ANSWER, Frame, FrameKind, Usage, first_choice, new_id, write_call, write_finish};
@@ -17,7 +17,8 @@ const EVENT_TEXT: usize = 16 * 1024;
 
 /// SDKs need one id and one role in a stream, so this remembers the first of each that went out.
 pub struct StreamWriter {
-    out: BytesMut,
+    /// Handed over whole each time: a new buffer is warm in the cache, and one for each stream would not be.
+    out: Vec<u8>,
     id: Option<Value>,
     model: Value,
     has_role: bool,
@@ -27,7 +28,7 @@ pub struct StreamWriter {
 impl StreamWriter {
     pub fn new(model: &str) -> Self {
         Self {
-            out: BytesMut::new(),
+            out: Vec::new(),
             id: None,
             model: model.into(),
             has_role: false,
@@ -37,7 +38,7 @@ impl StreamWriter {
 
     /// What has been written since this was last called.
     pub fn take(&mut self) -> Bytes {
-        self.out.split().freeze()
+        std::mem::take(&mut self.out).into()
     }
 
     /// Whether the client has been told who speaks, which must not happen twice.
