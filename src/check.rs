@@ -36,6 +36,7 @@ fn finding(subject: &str, (level, text): (Level, String)) -> Finding {
     }
 }
 
+/// Every finding, with `credentials` used where the upstream wants a client's key.
 pub async fn run(app: &App, credentials: &HeaderMap) -> Vec<Finding> {
     let (upstream, comfy, folder, gpu) = tokio::join!(
         upstream(app, credentials),
@@ -100,25 +101,18 @@ async fn upstream(app: &App, credentials: &HeaderMap) -> (Level, String) {
             Level::Warning,
             format!("{base} is not ready; it may be loading its model"),
         ),
-        Ok((status, reply)) => {
-            match reply
-                .get("data")
-                .or(Some(&reply).filter(|list| list.is_array()))
-                .filter(|_| status.is_success())
-            {
-                Some(models) => (
-                    Level::Ok,
-                    format!("{base}, models: {}", models.as_array().map_or(0, Vec::len)),
-                ),
-                None => (
-                    Level::Fault,
-                    format!(
-                        "{base}/models gave {status} and no list of models. Set upstream.url to the base URL that \
-                         your frontend used"
-                    ),
-                ),
+        Ok((status, reply)) => match reply.get("data").unwrap_or(&reply).as_array() {
+            Some(models) if status.is_success() => {
+                (Level::Ok, format!("{base}, models: {}", models.len()))
             }
-        }
+            _ => (
+                Level::Fault,
+                format!(
+                    "{base}/models gave {status} and no list of models. Set upstream.url to the base URL that \
+                         your frontend used"
+                ),
+            ),
+        },
     }
 }
 
@@ -177,27 +171,22 @@ fn workflows(app: &App) -> Vec<Finding> {
             )
         }));
         if notes.is_empty() {
-            let model = workflow
-                .default_model()
-                .filter(|_| workflow.uses(Param::Model))
-                .map(|model| format!(" with {model}"));
-            let (does, whose) = (
-                if workflow.purpose() == Purpose::Edit {
-                    "edits"
-                } else {
-                    "draws"
-                },
-                if snapshot.built_in { ", built in" } else { "" },
-            );
+            let model = match workflow.default_model() {
+                Some(model) if workflow.uses(Param::Model) => format!(" with {model}"),
+                _ => String::new(),
+            };
+            let does = if workflow.purpose() == Purpose::Edit {
+                "edits"
+            } else {
+                "draws"
+            };
+            let whose = if snapshot.built_in { ", built in" } else { "" };
             let unchecked = if snapshot.installed.is_none() {
                 ", not checked against ComfyUI"
             } else {
                 ""
             };
-            notes.push((
-                Level::Ok,
-                format!("{does}{}{whose}{unchecked}", model.unwrap_or_default()),
-            ));
+            notes.push((Level::Ok, format!("{does}{model}{whose}{unchecked}")));
         }
         findings.extend(
             notes
@@ -251,7 +240,8 @@ fn workflows(app: &App) -> Vec<Finding> {
 
 /// A `draw.default` that no file and no built-in workflow could ever answer to.
 pub fn unknown_default(app: &App) -> Option<crate::config::Error> {
-    let (name, snapshot) = (app.config.draw.default.as_ref()?, app.catalog.snapshot());
+    let name = app.config.draw.default.as_ref()?;
+    let snapshot = app.catalog.snapshot();
     let known: Vec<&str> = if snapshot.built_in {
         builtin::names().collect()
     } else {
@@ -265,15 +255,14 @@ pub fn unknown_default(app: &App) -> Option<crate::config::Error> {
         && !known
             .iter()
             .any(|known| known.to_lowercase() == name.to_lowercase());
-    is_unknown.then(|| {
-        app.config.blame(
-            "draw.default",
-            &format!(
-                "there is no workflow {name:?}; choose from {}",
-                known.join(", ")
-            ),
-        )
-    })
+    if !is_unknown {
+        return None;
+    }
+    let why = format!(
+        "there is no workflow {name:?}; choose from {}",
+        known.join(", ")
+    );
+    Some(app.config.blame("draw.default", &why))
 }
 
 async fn folder(app: &App) -> (Level, String) {

@@ -27,6 +27,7 @@ pub fn read(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// The text of a file, less any byte order mark.
 pub fn text(bytes: &[u8]) -> io::Result<&str> {
     let text = std::str::from_utf8(bytes)
         .map_err(|_| io::Error::other("the file is not UTF-8 text; save it as UTF-8"))?;
@@ -66,6 +67,7 @@ pub fn write_whole(path: &Path, bytes: &[u8], readers: Readers) -> io::Result<()
     Ok(())
 }
 
+/// The number, from 1, of the line that has the byte at `offset`.
 pub fn line_at(text: &str, offset: usize) -> usize {
     1 + text
         .bytes()

@@ -106,12 +106,14 @@ impl Metrics {
         self.drawings.get_or_create(&[("outcome", outcome)]).inc();
     }
 
+    /// Records how long one stage of a drawing took.
     pub fn time_stage(&self, stage: &'static str, time: Duration) {
         self.stages
             .get_or_create(&[("stage", stage)])
             .observe(time.as_secs_f64());
     }
 
+    /// All metrics, as Prometheus reads them.
     pub fn text(&self) -> String {
         self.tasks.set(
             tokio::runtime::Handle::current()

@@ -230,10 +230,12 @@ impl Assembler {
         }
     }
 
+    /// Whose the call in `slot` is.
     pub fn owner(&self, slot: usize) -> Owner {
         self.calls[slot].owner
     }
 
+    /// Whether some call's owner is not known yet.
     pub fn is_undecided(&self) -> bool {
         self.decided < self.calls.len()
     }
@@ -251,6 +253,7 @@ impl Assembler {
         self.size
     }
 
+    /// The whole calls. Ours have the plain name of their tool.
     pub fn finish(mut self) -> Calls {
         self.settle();
         let mut calls = Calls::default();

@@ -50,6 +50,7 @@ impl Reasoning {
         }
     }
 
+    /// Adds the pieces of blocks in a JSON array.
     pub fn add_blocks(&mut self, raw: &[u8]) {
         for block in serde_json::from_slice::<Vec<Value>>(raw).unwrap_or_default() {
             if let Value::Array(blocks) = self

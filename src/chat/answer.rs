@@ -68,6 +68,7 @@ impl Answer {
         self.author
     }
 
+    /// What the client shows since our last block.
     pub fn since_block(&self) -> &str {
         &self.since_block
     }
@@ -104,12 +105,14 @@ impl Answer {
         }
     }
 
+    /// Writes a frame of the upstream's as it came.
     pub fn pass(&mut self, raw: &[u8], frame: Frame) {
         if let Writer::Stream(stream) = &mut self.writer {
             stream.pass(raw, frame);
         }
     }
 
+    /// Writes what is to be kept of a frame of the upstream's.
     pub fn rewrite(&mut self, raw: &[u8], keep: &Keep) {
         if let Writer::Stream(stream) = &mut self.writer {
             stream.rewrite(
@@ -138,6 +141,7 @@ impl Answer {
         self.write(&[&gap, markdown, "\n\n"].concat());
     }
 
+    /// Sets the notes that go before the model's next output.
     pub fn set_preface(&mut self, notes: Vec<String>) {
         self.preface = notes;
     }
@@ -146,6 +150,7 @@ impl Answer {
         !self.preface.is_empty()
     }
 
+    /// Writes the preface, if that has not been done.
     pub fn say_preface(&mut self) {
         while !self.preface.is_empty() {
             let note = self.preface.remove(0);
@@ -160,6 +165,7 @@ impl Answer {
         }
     }
 
+    /// Writes a line of progress, as reasoning. An answer that is not streamed has none.
     pub fn progress(&mut self, line: &str) {
         if let Writer::Stream(stream) = &mut self.writer
             && self.shows_progress

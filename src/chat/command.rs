@@ -29,6 +29,7 @@ pub fn split(text: &str) -> Option<(Verb, &str)> {
         })
 }
 
+/// Fails, with the reason, for a prompt that is empty or too long.
 pub fn check_prompt(prompt: &str) -> Result<(), String> {
     match prompt.trim().len() {
         0 => Err("say what to draw".into()),
@@ -37,12 +38,14 @@ pub fn check_prompt(prompt: &str) -> Result<(), String> {
     }
 }
 
+/// Reads a size such as `832x1216`.
 pub fn parse_size(size: &str) -> Option<(u32, u32)> {
     let (width, height) = size.split_once(['x', 'X', '×'])?;
     Some((width.trim().parse().ok()?, height.trim().parse().ok()?))
         .filter(|(width, height)| *width > 0 && *height > 0)
 }
 
+/// The names of the options that `/draw` takes.
 pub fn options() -> impl Iterator<Item = &'static str> {
     let params = Param::ALL
         .into_iter()

@@ -115,6 +115,7 @@ impl Conversation {
         }
     }
 
+    /// For a model that is to get none of our tools.
     pub fn withdraw_tools(&mut self) {
         self.toolbox = Toolbox::default();
         self.schemas.clear();

@@ -56,6 +56,7 @@ pub struct Round {
 }
 
 impl Round {
+    /// Whether the model said nothing at all.
     pub fn is_silent(&self) -> bool {
         self.text.is_empty()
             && self.reasoning.text().is_empty()
@@ -123,6 +124,7 @@ impl Gate {
         self.mode
     }
 
+    /// Whether the model has said anything.
     pub fn has_begun(&self) -> bool {
         self.stage > Stage::Waiting
     }
@@ -151,6 +153,7 @@ impl Gate {
         }
     }
 
+    /// Takes in one event of the frame whose `contents` these are.
     pub fn hear(&mut self, event: Event, contents: &mut Contents) {
         match event {
             Event::Text(text) => {
@@ -260,6 +263,7 @@ impl Gate {
             || may_be_cut_call
     }
 
+    /// What is to become of a frame now. A frame that is held is asked about again.
     pub fn judge(&self, kind: FrameKind, contents: &Contents, author: Author) -> Verdict {
         if self.mode == Mode::Gathered {
             return Verdict::Drop;

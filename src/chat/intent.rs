@@ -24,6 +24,7 @@ pub enum Intent {
 }
 
 impl Intent {
+    /// A command in a structured or a side request is only text.
     pub fn of(request: &Request, side_requests: &SideRequests, sender: Sender) -> Self {
         if request.is_structured() {
             return Self::Structured;
@@ -44,6 +45,7 @@ impl Intent {
         }
     }
 
+    /// Whether the answer has room for a picture.
     pub fn may_draw(&self) -> bool {
         !matches!(self, Self::SideRequest | Self::Structured)
     }

@@ -92,6 +92,7 @@ pub struct Client {
     pub caller: Caller,
 }
 
+/// Answers a chat request. The work goes on inside the response's body.
 pub async fn respond(
     services: Arc<Services>,
     mut client: Client,

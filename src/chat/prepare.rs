@@ -69,10 +69,10 @@ fn picture_to_show(conversation: &Conversation) -> Option<(usize, Id)> {
     let is_real = |&(turn, id, _): &(usize, Id, &str)| {
         records.contains_key(&id) && request.turn(turn).role() == Role::Assistant
     };
-    let (answer, id, _) = history
-        .drawn()
-        .rfind(is_real)
-        .filter(|_| intent.may_draw())?;
+    if !intent.may_draw() {
+        return None;
+    }
+    let (answer, id, _) = history.drawn().rfind(is_real)?;
     let turn =
         (answer..=request.last_index()).find(|&turn| request.turn(turn).role() == Role::User)?;
     Some((turn, id))

@@ -155,10 +155,12 @@ impl Recovery {
         }
     }
 
+    /// What goes into the next attempt.
     pub fn plan(&self) -> Plan {
         self.plan
     }
 
+    /// What this round's refusals have said so far.
     pub fn lessons(&self) -> Lessons {
         self.lessons
     }

@@ -56,10 +56,12 @@ impl Relay {
         }
     }
 
+    /// Whether frames wait, so that the client's silence is of our making.
     pub fn is_holding(&self) -> bool {
         !self.held.is_empty()
     }
 
+    /// Whether the stream's end mark has come.
     pub fn is_done(&self) -> bool {
         self.gate.is_done()
     }

@@ -121,10 +121,11 @@ impl<'a> Replayer<'a> {
             for round in rounds {
                 // The client has run the rounds' reasoning together, and this part is going back to its round. A turn
                 // with calls of the client's keeps it too, since DeepSeek demands it there.
-                for (field, thought) in edit.thoughts.iter_mut().filter(|_| !turn.has_calls()) {
+                for (field, thought) in &mut edit.thoughts {
                     if let Some(later) = thought
                         .trim_start()
                         .strip_prefix(round.origin.reasoning.text_in(*field).trim())
+                        && !turn.has_calls()
                     {
                         *thought = later.to_owned();
                     }

@@ -94,6 +94,7 @@ impl SideRequests {
         Self { rules, openings }
     }
 
+    /// Whether this is one of the side requests.
     pub fn include(&self, request: &Request) -> bool {
         static BLANK_LINE: LazyLock<Finder> = LazyLock::new(|| Finder::new("\\n\\n"));
         let is_unstreamed = request.framing == Framing::Whole && request.turns().len() <= 2;

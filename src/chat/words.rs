@@ -281,7 +281,7 @@ fn is_note(paragraph: &str) -> bool {
 
 fn is_note_turn(turn: Turn) -> bool {
     let mut texts = turn.texts();
-    let Some(text) = texts.next().filter(|_| texts.next().is_none()) else {
+    let (Some(text), None) = (texts.next(), texts.next()) else {
         return false;
     };
     let may_be_note = matches!(

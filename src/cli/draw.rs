@@ -175,11 +175,13 @@ fn write(pictures: &[Picture], output: Option<&Path>) -> anyhow::Result<()> {
                 picture.format.extension()
             ))
         };
-        let path = output
-            .filter(|_| place == 0)
-            .map(Path::to_owned)
-            .or_else(|| (1..u32::MAX).map(numbered).find(|path| !path.exists()))
-            .unwrap_or_default();
+        let path = match output {
+            Some(named) if place == 0 => named.to_owned(),
+            _ => (1..u32::MAX)
+                .map(numbered)
+                .find(|path| !path.exists())
+                .unwrap_or_default(),
+        };
         files::write_whole(&path, &picture.bytes, files::Readers::All)
             .with_context(|| format!("cannot write {}", path.display()))?;
         println!("{}", path.display());

@@ -51,17 +51,16 @@ pub(super) fn run(config: &Config, args: &Args) -> anyhow::Result<ExitCode> {
 
     let dir = &config.draw.workflows;
     let present = folder::list(dir).with_context(|| format!("cannot read {}", dir.display()))?;
-    let (graph, sidecar) = (
-        dir.join(format!("{name}.json")),
-        dir.join(format!("{name}.toml")),
-    );
+    let graph = dir.join(format!("{name}.json"));
+    let sidecar = dir.join(format!("{name}.toml"));
     let old = present
         .iter()
         .filter(|(other, _)| other.to_lowercase() == name.to_lowercase())
         .flat_map(|(_, entry)| entry.paths());
-    let old: Vec<_> = old
-        .chain(sidecar.exists().then_some(sidecar.as_path()))
-        .collect();
+    let mut old: Vec<_> = old.collect();
+    if sidecar.exists() {
+        old.push(&sidecar);
+    }
     let can_ask = !args.yes && std::io::stdin().is_terminal();
     if let Some(taken) = old.first() {
         let replace = can_ask && agrees(&format!("Replace {}?", taken.display()))?;

@@ -68,7 +68,8 @@ pub(super) async fn run(config: Config) -> anyhow::Result<ExitCode> {
     }));
 
     let _collector = AbortOnDropHandle::new(tokio::spawn(allocator::give_back_memory()));
-    let (stop, hurry) = (CancellationToken::new(), CancellationToken::new());
+    let stop = CancellationToken::new();
+    let hurry = CancellationToken::new();
     let signals = async {
         signal().await;
         tracing::info!(

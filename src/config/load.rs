@@ -50,6 +50,7 @@ pub(super) struct Sources {
     overrides: Vec<Override>,
 }
 
+/// The file that is read when none is named.
 pub fn default_file() -> PathBuf {
     dirs::config_dir()
         .unwrap_or_default()
@@ -135,6 +136,7 @@ impl Sources {
 }
 
 impl Config {
+    /// Reads the file, the variables and the flags, of which the later beat the earlier.
     pub fn load(flags: &Flags) -> Result<Self, Error> {
         let file = flags.file().unwrap_or_else(default_file);
         let text = match files::read_text(&file, 1 << 20) {

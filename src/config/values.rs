@@ -39,6 +39,7 @@ impl Secret {
         self.0.as_bytes()
     }
 
+    /// The key as an `Authorization` header.
     pub fn bearer(&self) -> Option<HeaderValue> {
         sensitive(format!("Bearer {}", self.0))
     }
@@ -75,11 +76,13 @@ impl FromStr for Endpoint {
         }
         let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
         let login: Vec<u8> = percent_encoding::percent_decode_str(&login).collect();
-        let basic = (login != b":")
-            .then(|| format!("Basic {}", BASE64_STANDARD.encode(login)))
-            .and_then(sensitive);
+        let mut basic = None;
+        if login != b":" {
+            basic = sensitive(format!("Basic {}", BASE64_STANDARD.encode(login)));
+        }
         // These fail only for schemes without a host.
-        let _ = (url.set_username(""), url.set_password(None));
+        let _ = url.set_username("");
+        let _ = url.set_password(None);
         url.set_fragment(None);
         Ok(Self { url, basic })
     }
@@ -100,6 +103,7 @@ impl Endpoint {
             .expect("an address and a port make a URL")
     }
 
+    /// The scheme, host and port.
     pub fn origin(&self) -> &str {
         &self.url[..Position::BeforePath]
     }
@@ -109,6 +113,7 @@ impl Endpoint {
         self.url[..Position::AfterPath].trim_end_matches('/')
     }
 
+    /// The header for `key` or, without one, for the user and password in the URL.
     pub fn authorization(&self, key: Option<&Secret>) -> Option<HeaderValue> {
         key.map_or_else(|| self.basic.clone(), Secret::bearer)
     }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use tokio::{sync::watch, time::Instant};
 
 use super::{
-    CatalogSnapshot, Error, Finished, MAX_PROMPT, Order, Progress, Studio, report::Report, settings,
+    CatalogSnapshot, Error, Finished, MAX_PROMPT, Order, Progress, Studio, report::Report,
+    review::Decision, settings,
 };
 use crate::{
     comfy::{self, Hosting},
     gpu::{self, GpuLease, Tenant},
     pictures::{Id, Picture},
-    wording::model as say,
+    wording::model as to_model,
     workflow::{Param, Values, Workflow},
 };
 
@@ -31,7 +32,8 @@ struct Course<'a> {
     order: &'a Order,
     progress: watch::Sender<Option<Progress>>,
     report: Report,
-    hosted: bool,
+    /// Whether llama-swap runs ComfyUI, or may.
+    is_hosted: bool,
 }
 
 pub(super) async fn run(
@@ -44,7 +46,7 @@ pub(super) async fn run(
         order: &order,
         progress,
         report: Report::new(studio.clone()),
-        hosted: false,
+        is_hosted: false,
     };
     let outcome = course.run().await;
     course.report.outcome = if outcome.is_ok() { "done" } else { "failed" };
@@ -91,12 +93,12 @@ impl Course<'_> {
             return Err(Error::LongPrompt);
         }
         // A ComfyUI that llama-swap runs, or may run, cannot be asked anything until it has the GPU.
-        self.hosted = !matches!(
+        self.is_hosted = !matches!(
             studio.comfy.hosting().await,
             Ok(Hosting::Standalone) | Err(comfy::Error::Down(_))
         );
-        let turn = if self.hosted {
-            Some(self.take_turn().await?)
+        let lease = if self.is_hosted {
+            Some(self.lease().await?)
         } else {
             None
         };
@@ -106,7 +108,7 @@ impl Course<'_> {
         self.report.workflow.clone_from(&workflow.name);
         let values = settings::values(workflow, order)?;
         let Rendered { pictures, lost } =
-            self.render(workflow, &values, turn)
+            self.render(workflow, &values, lease)
                 .await
                 .map_err(|error| match error {
                     Error::Comfy(comfy::Error::OutOfMemory) => {
@@ -128,7 +130,7 @@ impl Course<'_> {
     async fn refresh_catalog(&self) -> Result<(), Error> {
         let catalog = &self.studio.catalog;
         let known = catalog.snapshot();
-        if !(self.hosted
+        if !(self.is_hosted
             || self.studio.gpu.is_shared()
             || known.built_in
             || known.installed.is_none())
@@ -171,11 +173,11 @@ impl Course<'_> {
             else {
                 return;
             };
-            kept.verdicts
-                .push(say::verdict(attempt, verdict.keep, &verdict.reason));
-            if verdict.keep {
-                return;
+            if verdict.decision == Decision::Keep {
+                return kept.verdicts.push(to_model::kept(attempt, &verdict.reason));
             }
+            kept.verdicts
+                .push(to_model::rejected(attempt, &verdict.reason));
             self.tell(Progress::Retrying(attempt + 1));
             let mut values = kept.values.clone();
             values.insert(Param::Seed, settings::random_seed());
@@ -185,11 +187,11 @@ impl Course<'_> {
                     kept.lost = lost;
                     kept.values = values;
                 }
-                Err(why) => return kept.verdicts.push(say::retry_failed(&why.to_string())),
+                Err(why) => return kept.verdicts.push(to_model::retry_failed(&why.to_string())),
             }
         }
         if last > 1 {
-            kept.verdicts.push(say::last_try_kept(last));
+            kept.verdicts.push(to_model::last_try_kept(last));
         }
     }
 
@@ -197,7 +199,7 @@ impl Course<'_> {
         self.progress.send_replace(Some(progress));
     }
 
-    async fn take_turn(&mut self) -> Result<Lease, Error> {
+    async fn lease(&mut self) -> Result<Lease, Error> {
         let start = Instant::now();
         let narrate = async {
             if let Some(mut status) = self.studio.gpu.status() {
@@ -214,24 +216,24 @@ impl Course<'_> {
             }
             std::future::pending().await
         };
-        let share = tokio::select! {
+        let lease = tokio::select! {
             biased;
-            share = self.studio.gpu.for_drawing(&self.order.credentials) => share,
+            lease = self.studio.gpu.for_drawing(&self.order.credentials) => lease,
             never = narrate => never,
         };
-        let granted = share.as_ref().ok().and_then(Option::as_ref);
-        let unload = granted.map_or(Default::default(), |share| {
-            share.handover.min(start.elapsed())
+        let granted = lease.as_ref().ok().and_then(Option::as_ref);
+        let unload = granted.map_or(Default::default(), |lease| {
+            lease.handover.min(start.elapsed())
         });
-        self.report.turn = granted.map(|share| share.turn).or(self.report.turn);
+        self.report.turn = granted.map(|lease| lease.turn).or(self.report.turn);
         self.report.unload += unload;
         self.report.wait += start.elapsed() - unload;
-        let share = share?;
-        if self.hosted {
+        let lease = lease?;
+        if self.is_hosted {
             self.tell(Progress::StartingComfy);
             self.studio.comfy.start().await?;
         }
-        Ok(Arc::new(share))
+        Ok(Arc::new(lease))
     }
 
     /// One job. The lease ends with it, or with its withdrawal.
@@ -244,7 +246,7 @@ impl Course<'_> {
         let studio = self.studio;
         let mut lease = match lease {
             Some(lease) => lease,
-            None => self.take_turn().await?,
+            None => self.lease().await?,
         };
         let start = Instant::now();
         let mut values = values.clone();
@@ -254,7 +256,7 @@ impl Course<'_> {
         }
         if Option::as_ref(&lease).is_some_and(|lease| studio.gpu.has_revoked(lease)) {
             drop(lease);
-            lease = self.take_turn().await?;
+            lease = self.lease().await?;
         }
         let report = |progress: Option<comfy::Progress>| {
             lease.iter().for_each(GpuLease::note_progress);

@@ -48,6 +48,7 @@ pub struct CatalogSnapshot {
 }
 
 impl CatalogSnapshot {
+    /// The workflow of this name, in any letter case.
     pub fn named(&self, name: &str) -> Option<&Workflow> {
         let name = name.trim().to_lowercase();
         self.workflows
@@ -55,6 +56,7 @@ impl CatalogSnapshot {
             .find(|workflow| workflow.name.to_lowercase() == name)
     }
 
+    /// The default comes first.
     pub fn for_purpose(&self, purpose: Purpose) -> impl Iterator<Item = &Workflow> + Clone {
         self.workflows
             .iter()
@@ -109,6 +111,7 @@ impl Catalog {
         self.in_demand.store(true, Ordering::Relaxed);
     }
 
+    /// What is on offer now.
     pub fn snapshot(&self) -> Arc<CatalogSnapshot> {
         self.snapshot.load_full()
     }
@@ -128,6 +131,7 @@ impl Catalog {
         }
     }
 
+    /// Loads the files that have changed. One that no longer loads keeps its old version.
     pub async fn read_folder(&self) {
         let mut known = self.known.lock().await;
         let folder: PathBuf = self.config.workflows.clone();
@@ -157,7 +161,8 @@ impl Catalog {
             {
                 continue;
             }
-            let (to_load, its_name) = (entry.clone(), name.clone());
+            let to_load = entry.clone();
+            let its_name = name.clone();
             let loaded = blocking(move || to_load.load(&its_name)).await;
             let old = known.files.remove(&name).and_then(|file| file.workflow);
             let fault = loaded.as_ref().err().cloned();

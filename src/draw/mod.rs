@@ -27,7 +27,7 @@ use crate::{
     net::Failure,
     pictures::{Call, Id, Origin, Picture, Record},
     upstream::{self, Upstream},
-    wording::{self, user as say},
+    wording::{self, user as to_user},
     workflow::{Param, Values, plain},
 };
 
@@ -92,14 +92,16 @@ pub enum Progress {
 impl fmt::Display for Progress {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match *self {
-            Self::WaitingForGpu => f.write_str(say::WAITING_FOR_ANSWERS),
-            Self::Unloading => f.write_str(say::UNLOADING),
-            Self::StartingComfy => f.write_str(say::STARTING),
-            Self::Job(comfy::Progress::Queued { ahead }) => f.write_str(&say::queued(ahead)),
-            Self::Job(comfy::Progress::Running) => f.write_str(say::DRAWING),
-            Self::Job(comfy::Progress::Step(step, steps)) => f.write_str(&say::step(step, steps)),
-            Self::Reviewing => f.write_str(say::REVIEWING),
-            Self::Retrying(attempt) => f.write_str(&say::retrying(attempt)),
+            Self::WaitingForGpu => f.write_str(to_user::WAITING_FOR_ANSWERS),
+            Self::Unloading => f.write_str(to_user::UNLOADING),
+            Self::StartingComfy => f.write_str(to_user::STARTING),
+            Self::Job(comfy::Progress::Queued { ahead }) => f.write_str(&to_user::queued(ahead)),
+            Self::Job(comfy::Progress::Running) => f.write_str(to_user::DRAWING),
+            Self::Job(comfy::Progress::Step(step, steps)) => {
+                f.write_str(&to_user::step(step, steps))
+            }
+            Self::Reviewing => f.write_str(to_user::REVIEWING),
+            Self::Retrying(attempt) => f.write_str(&to_user::retrying(attempt)),
         }
     }
 }
@@ -141,11 +143,13 @@ impl Finished {
             .join(", ")
     }
 
+    /// What the model is told of the drawing.
     pub fn tool_result(&self) -> String {
         let names: Vec<String> = self.pictures.iter().map(|(id, _)| id.nickname()).collect();
         wording::model::drawn(&names, &self.settings(), &self.verdicts, &self.lost)
     }
 
+    /// What is stored beside each of the pictures.
     pub fn record(&self, call: Call, origin: Origin) -> Record {
         let settings = self
             .values
@@ -216,11 +220,9 @@ impl Studio {
     /// The model that reviews for a chat with `model`, if any does.
     pub fn reviewer(&self, model: Option<&str>) -> Option<String> {
         let review = &self.config.review;
-        review
-            .model
-            .as_deref()
-            .or(model)
-            .filter(|_| review.enabled)
-            .map(str::to_owned)
+        if !review.enabled {
+            return None;
+        }
+        review.model.as_deref().or(model).map(str::to_owned)
     }
 }

@@ -25,15 +25,14 @@ pub(super) struct Report {
 impl Report {
     pub(super) fn new(studio: Arc<Studio>) -> Self {
         studio.metrics.drawing.inc();
-        let (workflow, wait, unload, render) = Default::default();
         Self {
             studio,
             outcome: "cancelled",
-            workflow,
+            workflow: String::new(),
             tries: 0,
-            wait,
-            unload,
-            render,
+            wait: Duration::ZERO,
+            unload: Duration::ZERO,
+            render: Duration::ZERO,
             turn: None,
         }
     }
@@ -50,10 +49,8 @@ impl Drop for Report {
             turn,
             ..
         } = *self;
-        let (metrics, workflow) = (
-            self.studio.metrics.clone(),
-            std::mem::take(&mut self.workflow),
-        );
+        let metrics = self.studio.metrics.clone();
+        let workflow = std::mem::take(&mut self.workflow);
         metrics.drawing.dec();
         metrics.count_drawing(outcome);
         let status = self.studio.gpu.status();

@@ -12,15 +12,21 @@ use crate::{
         Ask,
         refusal::{self, Cause, ImageFault},
     },
-    wording::model as say,
+    wording::model as to_model,
 };
 
 /// Time to load a large model and to think.
 const TIMEOUT: Duration = Duration::from_secs(300);
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Decision {
+    Keep,
+    Retry,
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Verdict {
-    pub(super) keep: bool,
+    pub(super) decision: Decision,
     pub(super) reason: String,
 }
 
@@ -32,15 +38,15 @@ impl Verdict {
         let is_mark = |c: char| !c.is_alphanumeric();
         let text = thought.trim_start_matches(is_mark);
         let (word, reason) = text.split_once(is_mark).unwrap_or((text, ""));
-        match word.to_uppercase().as_str() {
-            word @ ("KEEP" | "RETRY") => Self {
-                keep: word == "KEEP",
-                reason: reason.trim_matches(is_mark).to_owned(),
-            },
-            _ => Self {
-                keep: true,
-                reason: say::NO_VERDICT.into(),
-            },
+        let reason = reason.trim_matches(is_mark);
+        let (decision, reason) = match word.to_uppercase().as_str() {
+            "KEEP" => (Decision::Keep, reason),
+            "RETRY" => (Decision::Retry, reason),
+            _ => (Decision::Keep, to_model::NO_VERDICT),
+        };
+        Self {
+            decision,
+            reason: reason.to_owned(),
         }
     }
 }
@@ -60,8 +66,12 @@ impl Studio {
             .await
             .ok()?
             .data_url();
-        let text = say::review_request(
-            self.config.review.prompt.as_deref().unwrap_or(say::REVIEW),
+        let text = to_model::review_request(
+            self.config
+                .review
+                .prompt
+                .as_deref()
+                .unwrap_or(to_model::REVIEW),
             prompt,
         );
         let content = json!([{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": text}]);
@@ -69,7 +79,7 @@ impl Studio {
         if !model.is_empty() {
             body["model"] = model.into();
         }
-        let _share = self.gpu.for_upstream(model).await.ok()?;
+        let _lease = self.gpu.for_upstream(model).await.ok()?;
         let chat = format!("{}/chat/completions", self.upstream.base());
         let asked = self
             .upstream
@@ -102,7 +112,7 @@ mod tests {
 
     #[test]
     fn only_an_answer_that_begins_with_retry_retries() {
-        let keeps = |answer| Verdict::read(answer).keep;
+        let keeps = |answer| Verdict::read(answer).decision == Decision::Keep;
         for answer in [
             "KEEP",
             "",

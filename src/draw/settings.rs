@@ -72,6 +72,7 @@ pub(super) fn random_seed() -> Value {
     rand::random::<u32>().into()
 }
 
+/// An argument as text, whatever its type. None when it is missing or blank.
 pub fn given_text(arguments: &Arguments, key: &str) -> Option<String> {
     let text = match arguments.get(key)? {
         Value::Null => return None,
@@ -111,7 +112,10 @@ fn choice<'c>(choices: &'c [String], name: &str) -> Option<&'c String> {
         .iter()
         .find(|choice| forms(choice)[2] == name)
         .or_else(|| choices.iter().find(|choice| forms(choice).contains(&name)));
-    exact.or_else(|| containing.next().filter(|_| containing.next().is_none()))
+    match (exact, containing.next(), containing.next()) {
+        (None, only, None) => only,
+        (exact, _, _) => exact,
+    }
 }
 
 fn unknown<'n>(what: &str, name: &str, known: impl Iterator<Item = &'n String>) -> Error {
@@ -177,10 +181,8 @@ pub(super) fn values(workflow: &Workflow, order: &Order) -> Result<Values, Error
     let defaults = &workflow.defaults;
     let (width, height) = size(workflow, order);
     let number = |param| {
-        let ((least, most), given) = (
-            range(param, workflow),
-            given_number(arguments, param).filter(|number| *number > 0.0),
-        );
+        let (least, most) = range(param, workflow);
+        let given = given_number(arguments, param).filter(|number| *number > 0.0);
         given.map_or(default_number(param, workflow), |number| {
             number.clamp(least, most)
         })
@@ -251,14 +253,10 @@ fn size(workflow: &Workflow, order: &Order) -> (u32, u32) {
             .filter(|side| *side > 0.0)
             .unwrap_or(default.into())
     };
-    let (width, height) = (
-        side(Param::Width, default_width),
-        side(Param::Height, default_height),
-    );
-    let (wide, high) = (
-        range(Param::Width, workflow),
-        range(Param::Height, workflow),
-    );
+    let width = side(Param::Width, default_width);
+    let height = side(Param::Height, default_height);
+    let wide = range(Param::Width, workflow);
+    let high = range(Param::Height, workflow);
     // One that is too large shrinks as a whole, and keeps its shape.
     let scale = (wide.1 / width).min(high.1 / height).min(1.0);
     (

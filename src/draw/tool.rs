@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::settings::{self, range};
 use crate::{
-    wording::{shorten, tool as say},
+    wording::{shorten, tool as descriptions},
     workflow::{Param, Purpose, Workflow},
 };
 
@@ -26,27 +26,35 @@ pub(super) fn tools(workflows: &[Workflow], instructions: &str) -> Vec<Tool> {
         .partition(|workflow| workflow.purpose() == Purpose::Edit);
     let mut tools = Vec::new();
     if !drawing.is_empty() || editing.is_empty() {
-        let redraw = if editing.is_empty() { say::REDRAW } else { "" };
+        let redraw = if editing.is_empty() {
+            descriptions::REDRAW
+        } else {
+            ""
+        };
         tools.push(tool(
-            say::DRAW_NAME,
-            &[say::DRAW, redraw, instructions],
-            say::PROMPT,
+            descriptions::DRAW_NAME,
+            &[descriptions::DRAW, redraw, instructions],
+            descriptions::PROMPT,
             properties(&drawing, &Param::ALL),
         ));
     }
     if let Some(default) = editing.first() {
         // Every chat carries the schemas, so this one has only what matters in an edit.
         let mut properties = properties(&editing, &[Param::Denoise, Param::Seed]);
-        properties.shift_insert(0, "picture".into(), property("string", say::PICTURE, &[]));
+        properties.shift_insert(
+            0,
+            "picture".into(),
+            property("string", descriptions::PICTURE, &[]),
+        );
         let prompt = if default.uses(Param::Denoise) {
-            say::EDIT_DESCRIPTION
+            descriptions::EDIT_DESCRIPTION
         } else {
-            say::EDIT_INSTRUCTION
+            descriptions::EDIT_INSTRUCTION
         };
         tools.push(tool(
-            say::EDIT_NAME,
+            descriptions::EDIT_NAME,
             &[
-                say::EDIT,
+                descriptions::EDIT,
                 if drawing.is_empty() { instructions } else { "" },
             ],
             prompt,
@@ -138,7 +146,8 @@ fn properties(workflows: &[&Workflow], offered: &[Param]) -> Map<String, Value> 
                 each,
             )
         });
-        let description = say::workflow(&default.name, &lines.collect::<Vec<_>>().join("; "));
+        let description =
+            descriptions::workflow(&default.name, &lines.collect::<Vec<_>>().join("; "));
         properties.insert("workflow".into(), property("string", &description, &names));
     }
     properties
@@ -147,7 +156,8 @@ fn properties(workflows: &[&Workflow], offered: &[Param]) -> Map<String, Value> 
 /// The figures are those of the first workflow that uses the parameter.
 fn describe(param: Param, users: &[&Workflow]) -> Option<Value> {
     let first = *users.first()?;
-    let (defaults, range) = (&first.defaults, range(param, first));
+    let defaults = &first.defaults;
+    let range = range(param, first);
     let all = || {
         users
             .iter()
@@ -157,20 +167,28 @@ fn describe(param: Param, users: &[&Workflow]) -> Option<Value> {
     let (short, long) = settings::size_for(first, 2.0, 3.0);
     Some(match param {
         Param::Prompt | Param::Image => return None,
-        Param::Negative => property("string", &say::negative(&defaults.negative), &[]),
+        Param::Negative => property("string", &descriptions::negative(&defaults.negative), &[]),
         Param::Width => property(
             "integer",
-            &say::width(defaults.width, short, long, range),
+            &descriptions::width(defaults.width, short, long, range),
             &[],
         ),
-        Param::Height => property("integer", &say::height(defaults.height, range), &[]),
-        Param::Steps => property("integer", &say::steps(defaults.steps, range), &[]),
-        Param::Cfg => property("number", &say::cfg(defaults.cfg, range), &[]),
-        Param::Denoise => property("number", &say::denoise(defaults.denoise, range), &[]),
-        Param::Seed => property("integer", say::SEED, &[]),
+        Param::Height => property(
+            "integer",
+            &descriptions::height(defaults.height, range),
+            &[],
+        ),
+        Param::Steps => property("integer", &descriptions::steps(defaults.steps, range), &[]),
+        Param::Cfg => property("number", &descriptions::cfg(defaults.cfg, range), &[]),
+        Param::Denoise => property(
+            "number",
+            &descriptions::denoise(defaults.denoise, range),
+            &[],
+        ),
+        Param::Seed => property("integer", descriptions::SEED, &[]),
         // No enum: a small model that is shown one picks from it every time.
-        Param::Sampler => property("string", &say::sampler(&defaults.sampler), &[]),
-        Param::Scheduler => property("string", &say::scheduler(&defaults.scheduler), &[]),
+        Param::Sampler => property("string", &descriptions::sampler(&defaults.sampler), &[]),
+        Param::Scheduler => property("string", &descriptions::scheduler(&defaults.scheduler), &[]),
         Param::Model => {
             let default = first.default_model()?;
             let names = fitting(std::iter::once(default).chain(all()), ROOM_FOR_MODELS);
@@ -179,12 +197,12 @@ fn describe(param: Param, users: &[&Workflow]) -> Option<Value> {
             }
             // An enum of only some would make the others impossible where the server enforces it.
             match all().all(|name| names.contains(&name)) {
-                true => property("string", &say::model(default), &names),
+                true => property("string", &descriptions::model(default), &names),
                 false => property(
                     "string",
                     &format!(
                         "{} Some others: {}.",
-                        say::model(default),
+                        descriptions::model(default),
                         names[1..].join(", ")
                     ),
                     &[],

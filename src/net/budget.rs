@@ -112,6 +112,7 @@ pub fn count(body: impl Into<Vec<u8>>) -> Bytes {
     Charge::default().attach(body.into())
 }
 
+/// The bytes that count against the budget now.
 pub fn used() -> usize {
     USED.load(Ordering::Relaxed)
 }

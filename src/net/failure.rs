@@ -42,10 +42,12 @@ impl Failure {
         }
     }
 
+    /// For a request that is at fault itself.
     pub fn client(status: StatusCode, message: impl ToString) -> Self {
         Self::new(status, Side::Client, message)
     }
 
+    /// A 502.
     pub fn upstream(message: impl ToString) -> Self {
         Self::new(StatusCode::BAD_GATEWAY, Side::Upstream, message)
     }

@@ -56,6 +56,7 @@ pub fn cause(error: &(dyn Error + 'static)) -> String {
         .unwrap_or_default()
 }
 
+/// Whether nothing listens at the address, as opposed to something that is slow or out of reach.
 pub fn is_refused(error: &(dyn Error + 'static)) -> bool {
     causes(error)
         .filter_map(|cause| cause.downcast_ref::<std::io::Error>())
@@ -77,6 +78,7 @@ pub fn respond(status: StatusCode, headers: HeaderMap, body: Body) -> Response {
     response
 }
 
+/// A body of one run of bytes.
 pub fn full(bytes: impl Into<Bytes>) -> Body {
     body::InMemory::new(bytes.into(), Vec::new()).boxed_unsync()
 }
@@ -86,6 +88,7 @@ pub fn joined(runs: Vec<Bytes>) -> Body {
     body::InMemory::new(Bytes::new(), runs).boxed_unsync()
 }
 
+/// A response that has no header but its type.
 pub fn typed(status: StatusCode, content_type: &'static str, bytes: impl Into<Bytes>) -> Response {
     respond(
         status,

@@ -103,6 +103,7 @@ impl Outlet {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Whether the client gets a 200, whatever happens from here on.
     pub fn is_open(&self) -> bool {
         self.shared().is_open
     }
@@ -136,6 +137,7 @@ impl Outlet {
         shared.due = Some(shared.due.map_or(due, |earlier| earlier.min(due)));
     }
 
+    /// Ends the keep-alives.
     pub fn allow_silence(&self) {
         self.shared().due = None;
     }

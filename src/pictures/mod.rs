@@ -98,6 +98,7 @@ impl Id {
         }
     }
 
+    /// The id that a file name is, if it is one.
     pub fn parse(name: &str) -> Option<Self> {
         let (hex, extension) = name.split_once('.')?;
         let format = Format::ALL
@@ -107,8 +108,11 @@ impl Id {
             && hex
                 .bytes()
                 .all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
+        if !is_hex {
+            return None;
+        }
         Some(Self {
-            bits: u128::from_str_radix(hex, 16).ok().filter(|_| is_hex)?,
+            bits: u128::from_str_radix(hex, 16).ok()?,
             format,
         })
     }
@@ -178,6 +182,7 @@ impl Picture {
         })
     }
 
+    /// Reads the picture in a data URL. Any other URL is refused, and never fetched.
     pub fn from_data_url(url: &str) -> Result<Self, Error> {
         let url = url.trim_start();
         if !url

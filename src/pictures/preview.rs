@@ -26,17 +26,15 @@ fn flatten(image: DynamicImage) -> RgbImage {
 
 fn jpeg(image: &RgbImage, scale: f64, quality: u8) -> Result<Picture, Error> {
     let side = |length: u32| ((f64::from(length) * scale).round() as u32).max(1);
-    let (width, height) = (side(image.width()), side(image.height()));
+    let width = side(image.width());
+    let height = side(image.height());
     // A box filter is quicker, and is jagged only where it has few pixels to average.
-    let shrink = || {
-        if scale < 0.5 {
-            imageops::thumbnail(image, width, height)
-        } else {
-            imageops::resize(image, width, height, imageops::Triangle)
-        }
+    let image = match scale {
+        ..0.5 => &imageops::thumbnail(image, width, height),
+        ..1.0 => &imageops::resize(image, width, height, imageops::Triangle),
+        _ => image,
     };
-    let smaller = (scale < 1.0).then(shrink);
-    let (image, mut bytes) = (smaller.as_ref().unwrap_or(image), Vec::new());
+    let mut bytes = Vec::new();
     // Not `image`'s encoder, which takes three times as long and makes larger files. A side has at most 16,384 px.
     Encoder::new(&mut bytes, quality).encode(
         image,

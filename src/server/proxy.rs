@@ -104,7 +104,10 @@ pub(super) async fn handle(
         .get(UPGRADE)
         .filter(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
         .cloned();
-    let upgrade = protocol.is_some().then(|| hyper::upgrade::on(&mut request));
+    let mut upgrade = None;
+    if protocol.is_some() {
+        upgrade = Some(hyper::upgrade::on(&mut request));
+    }
     let (mut head, incoming) = request.into_parts();
     let target = head
         .uri

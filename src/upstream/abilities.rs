@@ -1,6 +1,9 @@
 //! What each model has been found unable to do.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
 use hyper::header::HeaderMap;
 use moka::{policy::EvictionPolicy, sync::Cache};
@@ -23,20 +26,33 @@ pub struct Abilities {
     asked: bool,
 }
 
-pub(super) type Learnt = Cache<String, Abilities>;
+pub(super) struct Learnt {
+    by_model: Cache<String, Abilities>,
+    has_any: AtomicBool,
+}
 
-pub(super) fn learnt() -> Learnt {
-    Cache::builder()
-        .max_capacity(1024)
-        .time_to_live(REMEMBER)
-        .eviction_policy(EvictionPolicy::lru())
-        .build()
+impl Default for Learnt {
+    fn default() -> Self {
+        let by_model = Cache::builder()
+            .max_capacity(1024)
+            .time_to_live(REMEMBER)
+            .eviction_policy(EvictionPolicy::lru())
+            .build();
+        Self {
+            by_model,
+            has_any: AtomicBool::new(false),
+        }
+    }
 }
 
 impl Upstream {
     /// What is known of `model`. Nothing is held against one that has not been tried.
     pub fn abilities(&self, model: &str) -> Abilities {
-        self.learnt.get(model).unwrap_or_default()
+        // Every chat asks, and most often nothing has ever been learnt.
+        if !self.learnt.has_any.load(Ordering::Relaxed) {
+            return Abilities::default();
+        }
+        self.learnt.by_model.get(model).unwrap_or_default()
     }
 
     /// Remembers something of `model` for a while, and returns all that is now known.
@@ -44,7 +60,8 @@ impl Upstream {
         let mut abilities = self.abilities(model);
         change(&mut abilities);
         if model.len() <= LONGEST_NAME {
-            self.learnt.insert(model.to_owned(), abilities);
+            self.learnt.by_model.insert(model.to_owned(), abilities);
+            self.learnt.has_any.store(true, Ordering::Relaxed);
         }
         abilities
     }

@@ -94,17 +94,19 @@ impl Upstream {
                 .parse()
                 .map_err(io::Error::other)?,
             key: config.url.authorization(config.api_key.as_ref()),
-            learnt: abilities::learnt(),
+            learnt: abilities::Learnt::default(),
             keys: keys::Keys::default(),
             origin,
             base,
         })
     }
 
+    /// The URL that `/v1` stands for.
     pub fn base(&self) -> &str {
         &self.base
     }
 
+    /// Whether a key of our own replaces the clients'.
     pub fn has_key(&self) -> bool {
         self.key.is_some()
     }
@@ -122,6 +124,7 @@ impl Upstream {
             .map_err(|why| net::Failure::client(hyper::StatusCode::BAD_REQUEST, why))
     }
 
+    /// Where a chat goes, with the query that its client gave.
     pub fn chat_target(&self, query: Option<&str>) -> Result<Uri, net::Failure> {
         query.map_or_else(
             || Ok(self.chat.clone()),

@@ -75,6 +75,7 @@ fn fingerprint(key: &[u8]) -> u16 {
 pub struct Place(u32);
 
 impl<S: AsRef<[u8]>> Document<S> {
+    /// Checks all of the syntax, and notes the places of what `shape` opens.
     pub fn parse(source: S, shape: &Shape) -> Result<Self, Error> {
         let text = simdutf8::basic::from_utf8(source.as_ref()).map_err(|_| Error::Syntax)?;
         u32::try_from(text.len()).map_err(|_| Error::Syntax)?;
@@ -109,6 +110,7 @@ impl<S: AsRef<[u8]>> Document<S> {
         self.at(Place(0))
     }
 
+    /// The value at a place of this document.
     pub fn at(&self, place: Place) -> Json<'_> {
         Json {
             source: self.source.as_ref(),
@@ -148,6 +150,7 @@ impl<'a> Json<'a> {
         self.node().value.range()
     }
 
+    /// The value as it is written.
     pub fn raw(self) -> &'a [u8] {
         &self.source[self.range()]
     }
@@ -234,6 +237,7 @@ impl<'a> Json<'a> {
             .flat_map(Self::children)
     }
 
+    /// None for anything but a string.
     pub fn text(self) -> Option<Text<'a>> {
         if self.raw().starts_with(b"\"") {
             Some(Text(self.raw()))
@@ -247,6 +251,7 @@ impl<'a> Json<'a> {
         self.get(key).and_then(Self::text).unwrap_or_default()
     }
 
+    /// The member `key`, if it is a whole number.
     pub fn number_at(self, key: &str) -> Option<u64> {
         self.get(key)?.raw_text().parse().ok()
     }
@@ -325,6 +330,7 @@ impl<'a> Text<'a> {
     }
 }
 
+/// `text` as a JSON string.
 pub fn quote(text: &str) -> String {
     let mut quoted = Vec::with_capacity(text.len() + text.len() / 8 + 2);
     // Writing to memory cannot fail, and what is written is UTF-8.

@@ -21,6 +21,7 @@ impl Runs {
         self.short.extend_from_slice(bytes.as_ref());
     }
 
+    /// Adds a part of `source`, which is copied only if it is short.
     pub fn share(&mut self, source: &Bytes, range: Range<usize>) {
         if range.len() < COPY_BELOW {
             self.copy(&source[range]);
@@ -30,6 +31,7 @@ impl Runs {
         }
     }
 
+    /// Adds bytes, which are copied only if they are few.
     pub fn add(&mut self, bytes: impl Into<Bytes>) {
         let bytes = bytes.into();
         self.share(&bytes, 0..bytes.len());
@@ -60,6 +62,7 @@ impl<'a> Splices<'a> {
         self.edits.extend(raw.into_iter().map(|run| (at..at, run)));
     }
 
+    /// Puts these runs in the place of a value.
     pub fn replace(&mut self, value: Json, raw: impl IntoIterator<Item = Bytes>) {
         self.insert(value.range().start, raw);
         self.edits.push((value.range(), Bytes::new()));

@@ -76,6 +76,7 @@ pub enum Event<'a> {
 }
 
 impl<'a> Event<'a> {
+    /// Reads the text of one event.
     pub fn read(event: &'a str) -> Self {
         let event = event.trim_start_matches('\u{feff}');
         let mut data: Option<Cow<str>> = None;

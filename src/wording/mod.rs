@@ -17,12 +17,10 @@ pub fn shorten(text: &str, limit: usize) -> String {
         if word.chars().nth(room).is_some() && !short.is_empty() {
             break;
         }
-        short.extend(
-            (!short.is_empty())
-                .then_some(' ')
-                .into_iter()
-                .chain(word.chars().take(room)),
-        );
+        if !short.is_empty() {
+            short.push(' ');
+        }
+        short.extend(word.chars().take(room));
     }
     short
 }

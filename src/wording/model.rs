@@ -31,6 +31,7 @@ pub fn drawn(names: &[String], settings: &str, verdicts: &[String], lost: &[Stri
     )
 }
 
+/// The tool result of a drawing that failed.
 pub fn not_drawn(why: &str) -> String {
     format!(
         "Nothing was drawn: {why}. The user has been shown this error. Do not say that there is a picture."
@@ -42,6 +43,7 @@ pub const DO_NOT_RESTART: &str =
 pub const REPEAT: &str =
     "Not drawn: you have already made this call in this answer. Answer in text now.";
 
+/// The result of a call that nobody can answer.
 pub fn no_such_tool(name: &str, ours: &[&str]) -> String {
     format!(
         "There is no tool named {:?}, so nothing was done. The only tools are: {}. Answer in text if none of them fits.",
@@ -61,6 +63,7 @@ pub const AFTER_PICTURE: &str = "Here it is.";
 /// Stands for an answer that held nothing but our own notes.
 pub const NO_ANSWER: &str = "[No answer was given, and nothing was drawn.]";
 
+/// Stands for a picture of ours whose call cannot be replayed.
 pub fn picture_was_here(description: &str) -> String {
     format!(
         "[A picture was drawn and shown to the user here{}. It is not part of this message.]",
@@ -68,6 +71,7 @@ pub fn picture_was_here(description: &str) -> String {
     )
 }
 
+/// Stands for an image of which we know no more than its alt text.
 pub fn image_was_here(alt: &str) -> String {
     format!(
         "[An image stood here{}. It is not part of this message, and you have not seen it.]",
@@ -93,6 +97,7 @@ pub const CALLING: &str = "I am using the drawing tool.";
 pub const PICTURE_ATTACHED: &str =
     "[The last picture that you drew is attached. The user did not send it.]";
 
+/// Goes into each message that has lost images.
 pub fn images_removed(count: usize, fault: ImageFault) -> String {
     let (what, them) = if count == 1 {
         ("An image was".into(), "it")
@@ -118,16 +123,21 @@ pub fn review_request(instructions: &str, prompt: &str) -> String {
     format!("{instructions}\n\nThe request was: {prompt}")
 }
 
-pub fn verdict(attempt: usize, keep: bool, reason: &str) -> String {
-    let reason = if reason.is_empty() {
+/// The reviewer's verdicts, for the tool result.
+pub fn kept(attempt: usize, reason: &str) -> String {
+    format!("try {attempt} was kept{}", because(reason))
+}
+
+pub fn rejected(attempt: usize, reason: &str) -> String {
+    format!("try {attempt} was rejected{}", because(reason))
+}
+
+fn because(reason: &str) -> String {
+    if reason.is_empty() {
         String::new()
     } else {
         format!(" ({})", shorten(reason, 160))
-    };
-    format!(
-        "try {attempt} was {}{reason}",
-        if keep { "kept" } else { "rejected" }
-    )
+    }
 }
 
 pub const NO_VERDICT: &str = "the reviewer gave no clear verdict";

@@ -26,6 +26,7 @@ fn inert(text: &str) -> String {
     out
 }
 
+/// A ⚠️ line. `text` may come from anywhere.
 pub fn warning(text: &str) -> String {
     format!("> {WARNING}{}.", inert(text.trim_end_matches('.')))
 }
@@ -43,6 +44,7 @@ pub fn alt(prompt: &str) -> String {
         .unwrap_or_else(|| "picture".into())
 }
 
+/// Why images were left out, to follow "because".
 pub fn refused_because(fault: ImageFault) -> &'static str {
     match fault {
         ImageFault::Blind => "this model cannot see images",
@@ -56,6 +58,7 @@ pub fn refused_because(fault: ImageFault) -> &'static str {
     }
 }
 
+/// The 📎 line.
 pub fn images_removed(count: usize, fault: ImageFault) -> String {
     let what = if count == 1 {
         "1 image".into()
@@ -98,6 +101,7 @@ pub fn no_such_picture(name: &str, count: usize) -> String {
     )
 }
 
+/// What is wrong with a command, and how it goes.
 pub fn usage(why: &str) -> String {
     format!("{why}. Write it like this: /draw a red fox --size 832x1216 --seed 42")
 }

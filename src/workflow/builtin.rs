@@ -57,7 +57,11 @@ impl Pattern {
         let has = |part: &String| name.contains(part);
         let fits =
             (self.also.is_empty() || self.also.iter().any(has)) && !self.unlike.iter().any(has);
-        self.like.iter().position(has).filter(|_| fits)
+        if fits {
+            self.like.iter().position(has)
+        } else {
+            None
+        }
     }
 }
 
@@ -99,9 +103,12 @@ impl Models {
             let files = installed.choices(input.class, input.name)?.iter();
             let rank = |file: &str| {
                 let name = self.plain(file.rsplit(['/', '\\']).next()?);
-                pattern
-                    .rank(&name)
-                    .filter(|_| !self.quantised.iter().any(|sign| name.contains(sign)))
+                let is_quantised = self.quantised.iter().any(|sign| name.contains(sign));
+                if is_quantised {
+                    None
+                } else {
+                    pattern.rank(&name)
+                }
             };
             let (_, best) = files.filter_map(|file| Some((rank(file)?, file))).min()?;
             adapted.set(input.node, input.name, best.as_str().into());
@@ -137,7 +144,11 @@ pub fn available(installed: &Installed) -> Vec<Workflow> {
                 models.family_of(checkpoint, installed) == family.checkpoints.as_deref()
             });
         }
-        installed.lacks(&workflow).is_empty().then_some(workflow)
+        if installed.lacks(&workflow).is_empty() {
+            Some(workflow)
+        } else {
+            None
+        }
     };
     FAMILIES.iter().filter_map(build).collect()
 }

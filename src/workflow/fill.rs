@@ -74,7 +74,12 @@ fn split(text: &str) -> Option<(&str, &str, &str)> {
         let inside = rest.strip_prefix("{{")?.trim_start();
         let (name, rest) =
             inside.split_at(inside.find(|c: char| !(c.is_alphanumeric() || "_-".contains(c)))?);
-        Some((before, name, rest.trim_start().strip_prefix("}}")?)).filter(|_| !name.is_empty())
+        let after = rest.trim_start().strip_prefix("}}")?;
+        if name.is_empty() {
+            None
+        } else {
+            Some((before, name, after))
+        }
     })
 }
 
@@ -106,7 +111,8 @@ pub(super) fn fill(value: &mut Value, values: &Values) {
                 *value = lookup(name).cloned().unwrap_or_default();
                 return;
             }
-            let (mut filled, mut rest) = (String::new(), text.as_str());
+            let mut filled = String::new();
+            let mut rest = text.as_str();
             while let Some((before, name, after)) = split(rest) {
                 filled.extend([before, &lookup(name).map(plain).unwrap_or_default()]);
                 rest = after;

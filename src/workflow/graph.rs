@@ -58,6 +58,7 @@ impl Graph {
         }
     }
 
+    /// Empty for a node that does not exist.
     pub fn class(&self, node: &str) -> &str {
         self.0
             .get(node)
@@ -96,6 +97,7 @@ impl Graph {
         self.0.get_mut(node)?.get_mut("inputs")?.as_object_mut()
     }
 
+    /// The value of every input of every node.
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Value> {
         self.0
             .values_mut()
@@ -103,6 +105,7 @@ impl Graph {
             .flat_map(Map::values_mut)
     }
 
+    /// Sets an input of a node that exists.
     pub fn set(&mut self, node: &str, name: &str, value: Value) {
         if let Some(inputs) = self.inputs_mut(node) {
             inputs.insert(name.to_owned(), value);

@@ -31,9 +31,11 @@ struct Class {
 
 /// Lists come as `[[...]]` and as `["COMBO", {"options": [...]}]`, both on one server.
 fn options(spec: &Value) -> Option<Vec<String>> {
-    let list = spec[0]
-        .as_array()
-        .or_else(|| spec[1]["options"].as_array().filter(|_| spec[0] == "COMBO"))?;
+    let list = if spec[0] == "COMBO" {
+        spec[1]["options"].as_array()?
+    } else {
+        spec[0].as_array()?
+    };
     list.iter()
         .map(|option| option.as_str().map(str::to_owned))
         .collect()
@@ -68,6 +70,7 @@ impl Installed {
         self.classes.contains_key(class)
     }
 
+    /// The values that an input of this class may have, if it takes one of a list.
     pub fn choices(&self, class: &str, input: &str) -> Option<&[String]> {
         Some(self.classes.get(class)?.get(input)?)
     }
@@ -111,12 +114,13 @@ impl Installed {
             };
             // LoadImage lists only the top of its folder, and takes more than it lists.
             let unlisted = input.name == "image" && value.contains(['/', '[']);
-            (!unlisted && !choices.iter().any(|choice| choice == value)).then(|| {
-                format!(
-                    "node {}: ComfyUI has no {} {value:?}; install it, or name one that it has",
-                    input.node, input.name
-                )
-            })
+            if unlisted || choices.iter().any(|choice| choice == value) {
+                return None;
+            }
+            Some(format!(
+                "node {}: ComfyUI has no {} {value:?}; install it, or name one that it has",
+                input.node, input.name
+            ))
         });
         classes.chain(values).collect()
     }

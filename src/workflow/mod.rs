@@ -126,6 +126,7 @@ pub enum Purpose {
 }
 
 impl Workflow {
+    /// Checks a graph's placeholders, and pairs it with its settings.
     pub fn new(name: &str, graph: Graph, sidecar: Sidecar) -> Result<Self, Error> {
         let mut params = BTreeSet::new();
         for input in graph.inputs() {
@@ -157,6 +158,7 @@ impl Workflow {
         })
     }
 
+    /// Whether the graph has this placeholder.
     pub fn uses(&self, param: Param) -> bool {
         self.params.contains(&param)
     }
@@ -169,6 +171,7 @@ impl Workflow {
         }
     }
 
+    /// What ComfyUI has for a placeholder; nothing while that is not known.
     pub fn choices(&self, param: Param) -> &[String] {
         self.choices
             .iter()
@@ -205,15 +208,17 @@ impl Workflow {
 
     /// The node whose seed never changes, so that the same prompt always gives the same picture.
     pub fn fixed_seed(&self) -> Option<&str> {
+        if self.uses(Param::Seed) {
+            return None;
+        }
         let fixed = self
             .graph
             .inputs()
-            .find(|input| ["seed", "noise_seed"].contains(&input.name));
-        fixed
-            .filter(|_| !self.uses(Param::Seed))
-            .map(|input| input.node)
+            .find(|input| ["seed", "noise_seed"].contains(&input.name))?;
+        Some(fixed.node)
     }
 
+    /// The graph with a value in each placeholder.
     pub fn fill(&self, values: &Values) -> Graph {
         let mut graph = self.graph.clone();
         graph

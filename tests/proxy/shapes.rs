@@ -221,10 +221,8 @@ async fn our_marks_are_known_after_a_name_and_in_a_folded_chat() {
         vec![in_one_turn],
     ] {
         assert_lacks(rig.chat(&messages).await.text, &["📎"]);
-        assert_eq!(
-            rig.comfy.world().uploads.pop().unwrap().1,
-            rig.fetch(frog.link()).await
-        );
+        let (_, uploaded) = rig.comfy.world().uploads.pop().unwrap();
+        assert_eq!(uploaded, rig.fetch(frog.link()).await);
         assert_lacks(rig.upstream.last().text(), &["drawthru", "think>"]);
     }
 }

@@ -245,68 +245,63 @@ impl Drop for Open {
     }
 }
 
+/// What each kind of server says of itself and of its `loaded` models.
+fn describe(kind: Kind, request: &Request, loaded: &[String]) -> Option<Value> {
+    let each = |entry: fn(&String) -> Value| loaded.iter().map(entry).collect::<Value>();
+    let ability = if request.json["model"] == "seeing" {
+        "vision"
+    } else {
+        "tools"
+    };
+    Some(match (kind, request.target.as_str()) {
+        (_, "/v1/models") => {
+            json!({"object": "list", "data": [{"id": "stand-in", "object": "model"}]})
+        }
+        (Kind::LlamaSwap, "/running") => {
+            json!({"running": each(|name| json!({"model": name, "state": "ready"}))})
+        }
+        (Kind::Ollama, "/api/ps") => json!({"models": each(|name| json!({"name": name}))}),
+        (Kind::LlamaRouter, "/models") => {
+            json!({"data": each(|name| json!({"id": name, "status": {"value": "loaded"}}))})
+        }
+        (Kind::LmStudio, "/api/v1/models") => {
+            json!({"models": each(|name| json!({"loaded_instances": [{"id": name}]}))})
+        }
+        (Kind::Ollama, "/api/show") => json!({"capabilities": ["completion", ability]}),
+        (Kind::OldLlamaServer, "/api/show") => {
+            json!({"capabilities": ["completion", "multimodal"]})
+        }
+        (Kind::KoboldCpp, "/api/show") => {
+            json!({"modelfile": "KoboldCpp", "capabilities": ["completion"]})
+        }
+        (Kind::KoboldCpp, "/api/ps") => json!({"models": [{"name": "koboldcpp/m"}]}),
+        (Kind::KoboldCpp, "/models") => {
+            json!({"data": [{"id": "m", "owned_by": "koboldcpp", "status": {"value": "loaded"}}]})
+        }
+        _ => return None,
+    })
+}
+
 impl Shared {
+    /// The reply to a request that is not the script's to answer.
     fn admin(self: &Arc<Self>, request: &Request) -> Option<Reply> {
         let setup = self.setup.lock().unwrap();
-        if !setup.open_paths.contains(&&*request.target)
-            && setup.key.is_some_and(|key| {
-                request
-                    .headers
-                    .get("authorization")
-                    .is_none_or(|given| *given != *format!("Bearer {key}"))
-            })
-        {
+        let given = request.headers.get("authorization");
+        let lacks_key = setup
+            .key
+            .is_some_and(|key| given.is_none_or(|given| *given != *format!("Bearer {key}")));
+        if lacks_key && !setup.open_paths.contains(&&*request.target) {
             return Some(Reply::json(
                 401,
                 json!({"error": {"message": "Invalid API Key"}}),
             ));
         }
         let loaded = self.card.lock().unwrap().models.clone();
-        let each = |entry: fn(&String) -> Value| loaded.iter().map(entry).collect::<Value>();
         let ok = |body: Value| Some(Reply::json(200, body));
+        if let Some(description) = describe(setup.kind, request, &loaded) {
+            return ok(description);
+        }
         let model = match (setup.kind, request.target.as_str()) {
-            (_, "/v1/models") => {
-                return ok(
-                    json!({"object": "list", "data": [{"id": "stand-in", "object": "model"}]}),
-                );
-            }
-            (Kind::LlamaSwap, "/running") => {
-                return ok(
-                    json!({"running": each(|name| json!({"model": name, "state": "ready"}))}),
-                );
-            }
-            (Kind::Ollama, "/api/ps") => {
-                return ok(json!({"models": each(|name| json!({"name": name}))}));
-            }
-            (Kind::LlamaRouter, "/models") => {
-                return ok(
-                    json!({"data": each(|name| json!({"id": name, "status": {"value": "loaded"}}))}),
-                );
-            }
-            (Kind::LmStudio, "/api/v1/models") => {
-                return ok(
-                    json!({"models": each(|name| json!({"loaded_instances": [{"id": name}]}))}),
-                );
-            }
-            (Kind::Ollama, "/api/show") => {
-                return ok(
-                    json!({"capabilities": ["completion", if request.json["model"] == "seeing" { "vision" } else { "tools" }]}),
-                );
-            }
-            (Kind::OldLlamaServer, "/api/show") => {
-                return ok(json!({"capabilities": ["completion", "multimodal"]}));
-            }
-            (Kind::KoboldCpp, "/api/show") => {
-                return ok(json!({"modelfile": "KoboldCpp", "capabilities": ["completion"]}));
-            }
-            (Kind::KoboldCpp, "/api/ps") => {
-                return ok(json!({"models": [{"name": "koboldcpp/m"}]}));
-            }
-            (Kind::KoboldCpp, "/models") => {
-                return ok(
-                    json!({"data": [{"id": "m", "owned_by": "koboldcpp", "status": {"value": "loaded"}}]}),
-                );
-            }
             (_, "/v1/chat/completions") if setup.key.is_some() && request.body.is_empty() => {
                 return Some(Reply::json(400, "no body"));
             }

@@ -46,6 +46,7 @@ impl StreamWriter {
         self.has_role
     }
 
+    /// Writes a frame as it came.
     pub fn pass(&mut self, raw: &[u8], frame: Frame) {
         self.out.extend_from_slice(raw);
         self.has_role |= frame.has_role;
@@ -168,6 +169,7 @@ impl StreamWriter {
         self.event(&chunk.to_string());
     }
 
+    /// Writes text of any length.
     pub fn text(&mut self, mut text: &str) {
         while !text.is_empty() {
             let (now, later) = text.split_at(text.floor_char_boundary(EVENT_TEXT));
@@ -181,12 +183,14 @@ impl StreamWriter {
         self.delta(json!({"reasoning_content": text}));
     }
 
+    /// Writes reasoning that was not passed on as it came.
     pub fn reasoning(&mut self, reasoning: &Reasoning) {
         if !reasoning.is_empty() {
             self.delta(Value::Object(reasoning.0.clone()));
         }
     }
 
+    /// Writes whole calls to the client's tools.
     pub fn calls(&mut self, calls: &[ToolCall]) {
         for (index, call) in calls.iter().enumerate() {
             let mut call = write_call(call);
@@ -195,6 +199,7 @@ impl StreamWriter {
         }
     }
 
+    /// Writes a picture beside the text, as Open WebUI takes it.
     pub fn attach(&mut self, data_url: &str) {
         self.delta(
             json!({"images": [{"index": self.attachments, "type": "image_url", "image_url": {"url": data_url}}]}),
@@ -207,6 +212,7 @@ impl StreamWriter {
         self.event(&error.to_string());
     }
 
+    /// Writes the finish reason, the usage and the end mark.
     pub fn finish(&mut self, finish: &Finish, usage: Usage) {
         let mut last = self.chunk(json!({}), Some(write_finish(finish)));
         if usage.is_apart && usage.tokens.is_some() {

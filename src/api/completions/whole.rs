@@ -40,6 +40,7 @@ impl WholeWriter {
         self.calls.extend(calls.iter().map(write_call));
     }
 
+    /// Keeps the upstream's latest body, into which the answer is written.
     pub fn keep_body(&mut self, body: Bytes) {
         self.latest = body;
     }

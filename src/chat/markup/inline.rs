@@ -187,7 +187,11 @@ impl<'s> Line<'s> {
             Some((range, Mark::ImageData { alt })) if is_our_label => Some((range, alt)),
             _ => None,
         };
-        let other = self.last_image.take().filter(|_| is_our_label);
+        let other = if is_our_label {
+            self.last_image.take()
+        } else {
+            None
+        };
         let mut images = marked
             .into_iter()
             .chain(other.as_ref().map(|other| (&other.range, &other.alt)));

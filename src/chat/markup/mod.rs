@@ -81,6 +81,7 @@ pub fn may_have_marks(text: &[u8]) -> bool {
         })
 }
 
+/// A part of `text`; empty for a range that is not one of its own.
 pub fn cut(text: &str, range: Range<usize>) -> &str {
     text.get(range).unwrap_or_default()
 }
@@ -174,9 +175,10 @@ fn our_line(line: &str) -> Option<(Range<usize>, Mark)> {
             let closing_tag = THOUGHT_TAGS
                 .iter()
                 .find_map(|(_, closing)| line.find(closing));
-            let end = closing_tag
-                .filter(|_| mark == Mark::Progress)
-                .unwrap_or(line.len());
+            let end = match closing_tag {
+                Some(end) if mark == Mark::Progress => end,
+                _ => line.len(),
+            };
             let start = line.len() - ours.len();
             Some((start..end.max(start), mark))
         })

@@ -80,9 +80,7 @@ impl Finder {
                     if rest.len() < LONGEST_CALL
                         && name.is_none_or(|_| self.is_in_prose(text, start)) =>
                 {
-                    self.unfinished = name
-                        .map(|name| (start, name))
-                        .or(self.unfinished.filter(|_| state == Text::Complete));
+                    self.unfinished = name.map(|name| (start, name));
                     if state == Text::Growing {
                         return;
                     }

@@ -51,14 +51,14 @@ pub struct Proposal {
     pub warnings: Vec<String>,
 }
 
+/// Reads a file, and works out where the placeholders go.
 pub fn propose(file: &[u8]) -> Result<Proposal, Error> {
-    let (defaults, slots, changes, warnings) = Default::default();
     let mut proposal = Proposal {
         graph: source::read(file)?,
-        defaults,
-        slots,
-        changes,
-        warnings,
+        defaults: Values::new(),
+        slots: BTreeMap::new(),
+        changes: Vec::new(),
+        warnings: Vec::new(),
     };
     let nodes = proposal.graph.0.len();
 
@@ -101,10 +101,12 @@ pub fn propose(file: &[u8]) -> Result<Proposal, Error> {
 }
 
 impl Proposal {
+    /// The content of `NAME.json`.
     pub fn graph_text(&self) -> String {
         format!("{:#}\n", serde_json::Value::Object(self.graph.0.clone()))
     }
 
+    /// The content of `NAME.toml`.
     pub fn sidecar_text(&self) -> String {
         let defaults = toml::to_string(&self.defaults).unwrap_or_default();
         let sides = [Param::Width, Param::Height].map(|side| {

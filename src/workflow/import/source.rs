@@ -51,8 +51,10 @@ pub(super) fn read(file: &[u8]) -> Result<Graph, Error> {
 
 /// Python writes `NaN` and `Infinity`, which are not JSON. They become null.
 pub fn without_nan(text: &str) -> String {
-    let (mut out, mut rest) = (String::with_capacity(text.len()), text);
-    let (mut in_string, mut escaped) = (false, false);
+    let mut out = String::with_capacity(text.len());
+    let mut rest = text;
+    let mut in_string = false;
+    let mut escaped = false;
     while let Some(next) = rest.chars().next() {
         if !in_string
             && let Some(after) = ["NaN", "Infinity", "-Infinity"]

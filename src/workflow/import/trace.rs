@@ -26,6 +26,11 @@ const TEXTS: [&str; 11] = [
     "populated_text",
 ];
 
+/// What the one input is called of a node that only holds a value.
+const PRIMITIVE_INPUTS: [&str; 9] = [
+    "value", "text", "string", "int", "float", "seed", "source", "positive", "negative",
+];
+
 /// A node and one of its inputs.
 type Slot = (String, String);
 
@@ -73,13 +78,13 @@ pub(super) fn constant<'g>(graph: &'g Graph, mut value: &'g Value) -> Option<&'g
         let mut inputs = graph
             .inputs_of(node)
             .filter(|input| input.name != "control_after_generate");
-        let only = inputs.next().filter(|_| inputs.next().is_none())?;
-        value = Some(only.value).filter(|_| {
-            [
-                "value", "text", "string", "int", "float", "seed", "source", "positive", "negative",
-            ]
-            .contains(&only.name)
-        })?;
+        let (Some(only), None) = (inputs.next(), inputs.next()) else {
+            return None;
+        };
+        if !PRIMITIVE_INPUTS.contains(&only.name) {
+            return None;
+        }
+        value = only.value;
     }
     None
 }
@@ -100,7 +105,8 @@ fn texts(graph: &Graph, side: &str) -> Vec<Slot> {
     let mut open: Vec<_> = starts
         .flat_map(|node| onward(graph, node, |name| name == side || also.contains(&name)))
         .collect();
-    let (mut seen, mut found) = (HashSet::new(), Vec::new());
+    let mut seen = HashSet::new();
+    let mut found = Vec::new();
     while let Some((node, output)) = open.pop() {
         // A zeroed negative leads to the positive encoder, and writing there would destroy the prompt.
         if !seen.insert((node, output)) || graph.class(node) == "ConditioningZeroOut" {
@@ -207,7 +213,10 @@ impl Proposal {
 
     /// Overwrites the consuming inputs, never a primitive, which may feed something else too.
     fn place(&mut self, param: Param, slots: &[Slot]) {
-        let Some(first @ (node, name)) = slots.first().filter(|_| !self.has(param)) else {
+        if self.has(param) {
+            return;
+        }
+        let Some(first @ (node, name)) = slots.first() else {
             return;
         };
         let old = self
