@@ -132,6 +132,8 @@ impl Bench {
         )
         .await;
         let megabytes = format!("{scale} MB");
+        // A text is read as markdown only if it holds image data or a mark of ours.
+        let small_image = format!("\n\n![a]({})", common::data_url(100));
         self.chat(
             "An inline picture in history",
             &megabytes,
@@ -142,18 +144,19 @@ impl Bench {
         self.chat(
             "`![` in history",
             &megabytes,
-            after(&"![".repeat(scale * 500_000)),
+            after(&("![".repeat(scale * 500_000) + &small_image)),
             "Paris",
         )
         .await;
         self.chat(
             "Backticks in history",
             &megabytes,
-            after(&format!("![{}", "` `` ".repeat(scale * 200_000))),
+            after(&("` `` ".repeat(scale * 200_000) + &small_image)),
             "Paris",
         )
         .await;
-        let call = request(&format!("script:call:{}:0:", 2000 * scale), &turns(1));
+        let mut call = request(&format!("script:call:{}:0:", 2000 * scale), &turns(1));
+        call["tools"] = json!([{"type": "function", "function": {"name": "write_file"}}]);
         self.chat(
             "A streamed call to a client's tool",
             &format!("{} fragments", 2000 * scale),

@@ -1,10 +1,5 @@
 //! Mixed load with faults on every side, for `SOAK_SECONDS` (600). It fails unless every answer is honest and memory,
-//! tasks and file descriptors stay flat. Linux only.
-#![allow(clippy::unwrap_used)]
-
-mod common;
-#[path = "../tests/support/mod.rs"]
-mod support;
+//! tasks and file descriptors stay flat.
 
 use std::{
     cell::RefCell,
@@ -15,17 +10,21 @@ use std::{
 use futures_util::future::join_all;
 use rand::{random_bool, random_range};
 use serde_json::json;
-use support::{
-    SharedCard,
-    comfy::{Comfy, Fate},
-    model,
-    process::{self, Process},
-    upstream::{Kind, Reply, Step, Upstream},
-};
 use tokio::{
     io::AsyncWriteExt,
     net::TcpStream,
     time::{sleep, timeout},
+};
+
+use crate::{
+    capped_drawthru, common,
+    support::{
+        self, SharedCard,
+        comfy::{Comfy, Fate},
+        model,
+        process::{self, Process},
+        upstream::{Kind, Reply, Step, Upstream},
+    },
 };
 
 const SETTINGS: &str = "comfyui.timeout = '3s'\npictures.dir = 'pictures'\npictures.max_size = '1MB'\n[gpu]\nshare = true\nwait = '4s'";
@@ -202,8 +201,7 @@ impl Soak {
     }
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() {
+pub(crate) async fn run() {
     let time = Duration::from_secs(
         std::env::var("SOAK_SECONDS").map_or(600, |seconds| seconds.parse().unwrap()),
     );
@@ -225,22 +223,14 @@ async fn main() {
             model::obliging(request).paced(millis(4))
         }
     });
-    let config = home.path().join("drawthru.toml");
-    std::fs::write(&config, SETTINGS).unwrap();
-    let mut command = process::command(common::BINARY, home.path());
-    command
-        .args([
-            "--listen",
-            "127.0.0.1:0",
-            "--upstream",
-            &upstream.server.url,
-            "--comfyui",
-            &comfy.server.url,
-            "--config",
-        ])
-        .arg(config);
     let soak = Soak {
-        proxy: Process::start(&mut command, home.path()).await,
+        proxy: capped_drawthru(
+            home.path(),
+            &upstream.server.url,
+            &comfy.server.url,
+            SETTINGS,
+        )
+        .await,
         upstream,
         comfy,
         counts: RefCell::default(),
