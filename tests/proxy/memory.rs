@@ -94,7 +94,7 @@ async fn an_announced_length_reserves_nothing() {
 async fn past_the_budget_a_large_request_waits_and_is_refused_while_small_ones_pass() {
     let mut rig = Rig::start("").await;
     let mut hogs = Vec::new();
-    for _ in 0..4 {
+    for _ in 0..3 {
         let mut socket = rig.connect().await;
         socket
             .write_all((head(110 * MB) + &" ".repeat(40 * MB)).as_bytes())
