@@ -35,6 +35,8 @@ enum Found {
 #[derive(Default)]
 pub(super) struct Finder {
     names: Vec<&'static str>,
+    /// A bit for each ASCII byte that a call can begin with. Every token is held against this.
+    openers: u128,
     /// What the client shows before the text.
     lead_in: String,
     settled: usize,
@@ -46,7 +48,11 @@ pub(super) struct Finder {
 
 impl Finder {
     pub(super) fn new(names: Vec<&'static str>, lead_in: String) -> Self {
+        let may_open = |byte: &u8| {
+            syntaxes::may_open(*byte) || names.iter().any(|name| name.as_bytes()[0] == *byte)
+        };
         Self {
+            openers: (0..128).filter(may_open).map(|byte| 1 << byte).sum(),
             names,
             lead_in,
             ..Self::default()
@@ -119,9 +125,7 @@ impl Finder {
             let is_inside_word = byte.is_ascii_alphabetic()
                 && at > 0
                 && (bytes[at - 1].is_ascii_alphanumeric() || b"_.".contains(&bytes[at - 1]));
-            !is_inside_word
-                && (syntaxes::may_open(byte)
-                    || self.names.iter().any(|name| name.as_bytes()[0] == byte))
+            byte.is_ascii() && self.openers >> byte & 1 == 1 && !is_inside_word
         })
     }
 
