@@ -23,7 +23,7 @@ use tokio::time::{Instant, Sleep};
 use super::{PIECE, Response, respond};
 use crate::wire::sse;
 
-/// The longest silence once keep-alives have begun.
+/// How long an answer that has become ours may stay silent before its status is sent.
 pub const SILENCE: Duration = Duration::from_secs(2);
 
 /// How the work ends its response.
@@ -44,6 +44,15 @@ pub enum Medium {
 }
 
 impl Medium {
+    /// The longest silence once keep-alives have begun.
+    fn pace(self) -> Duration {
+        match self {
+            // When its tab comes back into view, llama.cpp's UI drops a stream that has been silent for 0.3 s.
+            Self::Events => Duration::from_millis(250),
+            Self::Json => SILENCE,
+        }
+    }
+
     fn filler(self) -> Bytes {
         Bytes::from_static(match self {
             Self::Events => sse::KEEP_ALIVE,
@@ -72,7 +81,9 @@ struct Shared {
     /// The upstream's headers, if it was the upstream that opened the response.
     headers: Option<Box<HeaderMap>>,
     medium: Medium,
-    queue: VecDeque<Bytes>,
+    /// What is to be sent next. A token is mostly alone, and here it needs no visit to the queue's memory.
+    first: Option<Bytes>,
+    later: VecDeque<Bytes>,
     /// When a keep-alive is next due, if they are on.
     due: Option<Instant>,
 }
@@ -80,16 +91,19 @@ struct Shared {
 impl Shared {
     fn put(&mut self, bytes: Bytes) {
         self.is_open = true;
-        self.queue.push_back(bytes);
-        self.due = self.due.map(|_| Instant::now() + SILENCE);
+        match self.first {
+            None => self.first = Some(bytes),
+            Some(_) => self.later.push_back(bytes),
+        }
+        self.due = self.due.map(|_| Instant::now() + self.medium.pace());
     }
 
     fn next(&mut self) -> Option<Bytes> {
-        let first = self.queue.front_mut()?;
+        let first = self.first.as_mut()?;
         if first.len() > PIECE {
             Some(first.split_to(PIECE))
         } else {
-            self.queue.pop_front()
+            std::mem::replace(&mut self.first, self.later.pop_front())
         }
     }
 }
@@ -132,7 +146,7 @@ impl Outlet {
     /// still have another status.
     pub fn keep_alive(&self, medium: Medium, wait: Duration) {
         let mut shared = self.shared();
-        let due = Instant::now() + if shared.is_open { SILENCE } else { wait };
+        let due = Instant::now() + if shared.is_open { medium.pace() } else { wait };
         shared.medium = medium;
         shared.due = Some(shared.due.map_or(due, |earlier| earlier.min(due)));
     }
@@ -145,7 +159,7 @@ impl Outlet {
     /// Waits until the client has taken what was put. No waker is needed: the body polls again once it has.
     pub async fn drained(&self) {
         poll_fn(|_| {
-            if self.shared().queue.is_empty() {
+            if self.shared().first.is_none() {
                 Poll::Ready(())
             } else {
                 Poll::Pending
