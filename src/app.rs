@@ -64,6 +64,7 @@ impl App {
             tasks: tasks.clone(),
             closing: closing.clone(),
             places: Semaphore::new(draw::MAX_WAITING),
+            habits: draw::Habits::default(),
         });
         let chats = Arc::new(chat::Services {
             config: config.clone(),

@@ -57,6 +57,13 @@ pub struct ToolCall {
     pub signature: Option<Value>,
 }
 
+/// Whether what a status line tells of still goes on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Activity {
+    Ongoing,
+    Over,
+}
+
 /// What is to change in a client's request.
 #[derive(Default)]
 pub struct Edits<'a> {
@@ -67,6 +74,8 @@ pub struct Edits<'a> {
     pub tools: &'a [Bytes],
     /// The tool that the model must call.
     pub forced_tool: Option<&'a str>,
+    /// In place of the client's limit on the answer's length.
+    pub max_tokens: Option<u32>,
 }
 
 pub enum TurnEdit<'a> {

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     api::{
-        EndedBy, Finish, Framing, Keep,
+        Activity, EndedBy, Finish, Framing, Keep,
         completions::{Frame, StreamWriter, Usage, WholeWriter},
     },
     wording::user::PROGRESS,
@@ -21,6 +21,15 @@ enum Writer {
     Whole(Box<WholeWriter>),
 }
 
+/// The form in which the client is told what it waits for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ProgressForm {
+    None,
+    Reasoning,
+    /// Open WebUI folds reasoning away, and has a line of its own for this.
+    Status,
+}
+
 /// It starts as the upstream's, and only ever becomes more ours: see [`Author`].
 pub struct Answer {
     writer: Writer,
@@ -29,7 +38,9 @@ pub struct Answer {
     since_block: String,
     /// Whether the reasoning so far stops in the middle of a line.
     is_mid_thought: bool,
-    shows_progress: bool,
+    progress_form: ProgressForm,
+    /// The status line that the client shows now.
+    status: Option<String>,
     /// Notes that go before the model's next output, and are void if there is none.
     preface: Vec<String>,
     usage: Usage,
@@ -47,14 +58,19 @@ impl Answer {
             author: Author::Upstream,
             since_block: lead_in,
             is_mid_thought: false,
-            shows_progress: true,
+            progress_form: ProgressForm::Reasoning,
+            status: None,
             preface: Vec::new(),
             usage: Usage::default(),
         }
     }
 
-    pub fn hide_progress(&mut self) {
-        self.shows_progress = false;
+    pub fn set_progress_form(&mut self, form: ProgressForm) {
+        self.progress_form = form;
+    }
+
+    pub fn progress_form(&self) -> ProgressForm {
+        self.progress_form
     }
 
     pub fn framing(&self) -> Framing {
@@ -137,6 +153,7 @@ impl Answer {
 
     /// A picture or a note, in a paragraph of its own.
     pub fn say(&mut self, markdown: &str) {
+        self.end_status();
         let gap = markup::gap_after(&std::mem::take(&mut self.since_block));
         self.write(&[&gap, markdown, "\n\n"].concat());
     }
@@ -165,10 +182,30 @@ impl Answer {
         }
     }
 
-    /// Writes a line of progress, as reasoning. An answer that is not streamed has none.
-    pub fn progress(&mut self, line: &str) {
+    /// Tells of a step that is too slight for a line of reasoning, to a client that has a status line.
+    pub fn status(&mut self, line: &str) {
         if let Writer::Stream(stream) = &mut self.writer
-            && self.shows_progress
+            && self.progress_form == ProgressForm::Status
+            && self.status.as_deref() != Some(line)
+        {
+            stream.status(line, Activity::Ongoing);
+            self.status = Some(line.to_owned());
+            self.join_in();
+        }
+    }
+
+    /// Takes the status line away, if there is one.
+    pub fn end_status(&mut self) {
+        if let (Some(line), Writer::Stream(stream)) = (self.status.take(), &mut self.writer) {
+            stream.status(&line, Activity::Over);
+        }
+    }
+
+    /// Writes a line of progress. An answer that is not streamed has none.
+    pub fn progress(&mut self, line: &str) {
+        self.status(line);
+        if let Writer::Stream(stream) = &mut self.writer
+            && self.progress_form == ProgressForm::Reasoning
         {
             let start = if std::mem::take(&mut self.is_mid_thought) {
                 "\n"
@@ -183,6 +220,7 @@ impl Answer {
     /// Adds whatever of a round has not gone out as it came.
     pub fn show(&mut self, round: &Round, mode: Mode) {
         if mode != Mode::Live {
+            self.end_status();
             self.say_preface();
             match &mut self.writer {
                 Writer::Stream(stream) if mode == Mode::Gathered => {
@@ -223,6 +261,7 @@ impl Answer {
 
     /// Writes the ending, and returns all that has not been taken.
     pub fn finish(mut self, finish: &Finish) -> Bytes {
+        self.end_status();
         match &mut self.writer {
             Writer::Stream(stream) => {
                 stream.finish(finish, self.usage);

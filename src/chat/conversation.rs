@@ -139,8 +139,26 @@ impl Conversation {
 
     /// The body of one attempt. `exchanges` are this answer's rounds so far.
     pub fn compose(&self, plan: Plan, exchanges: &[Exchange]) -> Vec<Bytes> {
+        self.request.edited(self.edits(plan, exchanges))
+    }
+
+    /// A body that has the upstream read what the next message's will begin with, and write one token.
+    pub fn compose_warm_up(&self, plan: Plan, exchanges: &[Exchange]) -> Vec<Bytes> {
+        // The next message will have a newer picture attached, and to a later turn.
+        let plan = Plan {
+            latest: Latest::LeftOut,
+            ..plan
+        };
+        self.request.edited(Edits {
+            max_tokens: Some(1),
+            ..self.edits(plan, exchanges)
+        })
+    }
+
+    fn edits<'a>(&'a self, plan: Plan, exchanges: &'a [Exchange]) -> Edits<'a> {
         let request = &self.request;
         let mut edits = Edits {
+            max_tokens: None,
             turns: self.prompt_edits(plan),
             appended: Vec::new(),
             tools: if plan.tools == Tools::None {
@@ -175,7 +193,7 @@ impl Conversation {
         } else {
             edits.appended = self.exchange_messages("", plan.past, exchanges);
         }
-        request.edited(edits)
+        edits
     }
 
     /// A trailing assistant turn is the start of this answer. Once the answer has a round, it is part of that round,

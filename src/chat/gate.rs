@@ -129,6 +129,11 @@ impl Gate {
         self.stage > Stage::Waiting
     }
 
+    /// Whether the model is in the middle of a call that is ours.
+    pub fn is_calling(&self) -> bool {
+        self.stage < Stage::Settled && self.calls.has_ours()
+    }
+
     pub fn is_done(&self) -> bool {
         self.stage == Stage::Done
     }

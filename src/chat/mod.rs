@@ -1,13 +1,16 @@
 //! A chat request, from the client's body to the last byte of its answer. Streamed or not, it is this one loop.
 //!
 //! The loop has three parts to work with: the [`Model`], our [`Tools`], and the [`Output`] to the client. They, `prepare`,
-//! `reading` and `delivery` do all the I/O; the other modules only decide.
+//! `reading`, `delivery`, `early` and `follow_up` talk to the world; the other modules decide.
 
 pub mod answer;
+mod batch;
 pub mod command;
 pub mod conversation;
 mod delivery;
+mod early;
 mod ending;
+mod follow_up;
 pub mod gate;
 pub mod history;
 pub mod intent;
@@ -27,32 +30,34 @@ mod tools;
 pub mod words;
 mod written;
 
-use std::sync::Arc;
+use std::{collections::VecDeque, sync::Arc};
 
-use answer::Answer;
+use answer::{Answer, ProgressForm};
+use batch::Batch;
 use bytes::Bytes;
 use conversation::{Conversation, Unreadable};
+use early::{Early, EarlyRound, Scout};
 use ending::Stop;
-use gate::Author;
+use gate::{Author, Round};
 use hyper::{
     Method, StatusCode, Uri,
     header::{ACCEPT_ENCODING, HeaderMap, HeaderValue, USER_AGENT},
 };
 use intent::Intent;
 use model::Model;
-use output::{HEADERS_WAIT, Output};
+use output::{HEADERS_WAIT, NOTICEABLE, Output};
 use reading::Heard;
 use recovery::Plan;
 use side_requests::SideRequests;
 use tokio_util::sync::CancellationToken;
-use tools::{Tools, Worth};
+use tools::Tools;
 use words::Sender;
 
 use crate::{
     api::{Finish, Framing},
     config::{Config, Delivery},
     draw::{Arguments, Catalog, Studio},
-    gpu::{self, Gpu},
+    gpu::{self, Errand, Gpu},
     metrics::Metrics,
     net::{
         self, Failure, Response,
@@ -160,7 +165,10 @@ async fn pass_on(
             format!("the request has more than {excess}"),
         ));
     }
-    let lease = services.gpu.for_upstream("").await?;
+    let lease = services
+        .gpu
+        .for_upstream("", &client.headers, Errand::Chat)
+        .await?;
     let response = services
         .upstream
         .send(
@@ -187,7 +195,9 @@ async fn answer(
         conversation.lead_in.clone(),
     );
     if !services.config.draw.progress {
-        answer.hide_progress();
+        answer.set_progress_form(ProgressForm::None);
+    } else if request.framing == Framing::Stream && delivery::is_open_webui(&client, request) {
+        answer.set_progress_form(ProgressForm::Status);
     }
     let mut chat = Chat {
         services: &services,
@@ -196,10 +206,14 @@ async fn answer(
         model: Model::new(&services, &client, &conversation, plan),
         tools: Tools::new(&services, &client, &conversation),
         output: Output::new(answer, outlet),
+        ahead: VecDeque::new(),
     };
     let outcome = match chat.run().await {
         Ok(Outcome::Untouched(response)) => return Exit::Respond(response),
-        Ok(Outcome::Finished(finish)) => Ok(finish),
+        Ok(Outcome::Finished(finish)) => {
+            chat.model.warm_up();
+            Ok(finish)
+        }
         Err(stop) => Err(stop),
     };
     Box::pin(chat.output.end(outcome)).await
@@ -218,6 +232,8 @@ struct Chat<'c> {
     model: Model<'c>,
     tools: Tools<'c>,
     output: Output,
+    /// The next rounds, which count only as long as the drawings before them go as promised.
+    ahead: VecDeque<EarlyRound>,
 }
 
 impl Chat<'_> {
@@ -248,10 +264,20 @@ impl Chat<'_> {
 
     /// Has the model speak, and runs its calls, until it has no more. `fallback` is drawn if the first round has none.
     async fn rounds(&mut self, mut fallback: Option<Arguments>) -> Result<Outcome, Stop> {
-        let settings = &self.services.config.draw;
         // Each picture may take a round, and one more may go to a failure and one to the reply.
-        for _ in 0..settings.max_pictures.get().saturating_add(2) {
-            let round = match self.next_round().await? {
+        let most_rounds = self
+            .services
+            .config
+            .draw
+            .max_pictures
+            .get()
+            .saturating_add(2);
+        for rounds_left in (0..most_rounds).rev() {
+            let (early, planned) = self
+                .ahead
+                .pop_front()
+                .map_or((None, None), |early| (Some(early.response), early.batch));
+            let round = match self.next_round(early).await? {
                 Heard::Round(round) => round,
                 Heard::Untouched(response) => return Ok(Outcome::Untouched(response)),
             };
@@ -261,34 +287,20 @@ impl Chat<'_> {
                 self.output.progress(to_user::AS_TYPED);
                 return Box::pin(self.without_model(Ok(arguments))).await;
             }
-            let finish = round.finish.clone().unwrap_or(Finish::Stop);
             if !round.links.is_empty() {
                 Box::pin(self.tools.check_links(&round.links, &mut self.output)).await;
             }
             if round.ours.is_empty() {
-                let is_ours = self.output.answer.author() == Author::Us;
-                if finish == Finish::OutOfTokens
-                    && round.is_silent()
-                    && is_ours
-                    && !self.output.has_picture
-                {
-                    self.output.warn(to_user::OUT_OF_TOKENS);
-                }
-                return Ok(Outcome::Finished(finish));
+                return Ok(Outcome::Finished(self.last_round(&round)));
             }
             self.output.take_over();
-            let has_client_calls = !round.theirs.is_empty();
-            let (exchange, worth) = Box::pin(self.tools.run(*round, &mut self.output)).await;
-            if finish == Finish::OutOfTokens {
+            let batch = match planned {
+                Some(batch) => batch,
+                None => Box::pin(self.look_ahead(round, rounds_left)).await,
+            };
+            if let Some(finish) = Box::pin(self.draw(batch)).await {
                 return Ok(Outcome::Finished(finish));
             }
-            if has_client_calls {
-                return Ok(Outcome::Finished(Finish::Calls));
-            }
-            if worth == Worth::OnlyRepeats || (worth == Worth::Picture && !settings.reply_after) {
-                return Ok(Outcome::Finished(Finish::Stop));
-            }
-            self.model.add_exchange(exchange);
             // The picture is on its way before the model is loaded again.
             self.output.outlet.drained().await;
         }
@@ -297,17 +309,72 @@ impl Chat<'_> {
     }
 
     /// A picture does not wait for the model beyond the end of the process.
-    async fn next_round(&mut self) -> Result<Heard, Stop> {
+    async fn next_round(&mut self, early: Option<Early>) -> Result<Heard, Stop> {
         if !self.output.has_picture {
-            return self.model.round(&mut self.output).await;
+            return self.model.round(early, &mut self.output).await;
         }
-        let heard = Box::pin(
-            self.services
-                .closing
-                .run_until_cancelled(self.model.round(&mut self.output)),
-        )
-        .await;
+        let round = self.model.round(early, &mut self.output);
+        let heard = Box::pin(self.services.closing.run_until_cancelled(round)).await;
         heard.unwrap_or_else(|| Err(gpu::Error::Stopping.into()))
+    }
+
+    /// How a round that has no call of ours ends the answer.
+    fn last_round(&mut self, round: &Round) -> Finish {
+        let finish = round.finish.clone().unwrap_or(Finish::Stop);
+        let is_ours = self.output.answer.author() == Author::Us;
+        if finish == Finish::OutOfTokens && round.is_silent() && is_ours && !self.output.has_picture
+        {
+            self.output.warn(to_user::OUT_OF_TOKENS);
+        }
+        finish
+    }
+
+    /// Plans a round's calls and has the model go on as far as it can. Then starts all the drawings that it has asked for.
+    async fn look_ahead(&mut self, round: Box<Round>, rounds_left: usize) -> Batch {
+        let mut batch = self.tools.plan(*round, self.tools.ledger()).await;
+        let scout = Scout {
+            services: self.services,
+            conversation: self.conversation,
+            model: &self.model,
+            tools: &self.tools,
+        };
+        let ahead = scout.run_ahead(&mut batch, rounds_left);
+        self.ahead = self
+            .output
+            .waiting_for(ahead, NOTICEABLE, to_user::REPLYING_FIRST)
+            .await;
+        self.tools.start_all(&mut batch);
+        for later in self
+            .ahead
+            .iter_mut()
+            .filter_map(|early| early.batch.as_mut())
+        {
+            self.tools.start_all(later);
+        }
+        self.model.give_up_lease();
+        batch
+    }
+
+    /// Runs a batch, and throws away whatever was built on results that have not come true. Returns how the answer
+    /// ends, if it does.
+    async fn draw(&mut self, batch: Batch) -> Option<Finish> {
+        let settled = self.tools.run(batch, &mut self.output).await;
+        if self
+            .ahead
+            .front()
+            .is_some_and(|next| !next.follows(&settled.exchange))
+        {
+            self.services
+                .metrics
+                .wasted_rounds
+                .inc_by(self.ahead.len() as u64);
+            self.ahead.clear();
+        }
+        if settled.new_pictures > 0 {
+            self.model.note_drawing();
+        }
+        self.model.add_exchange(settled.exchange);
+        settled.finish
     }
 
     async fn without_model(&mut self, typed: Result<Arguments, &str>) -> Result<Outcome, Stop> {

@@ -1,31 +1,29 @@
 //! The model's side of an answer: each round's lease of the GPU, its request, and the retries that refusals call for.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use bytes::Bytes;
-use hyper::{
-    Method, StatusCode,
-    header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE},
-};
-use tokio::time::timeout;
+use hyper::{Method, header::CONTENT_LENGTH};
 
 use super::{
     Client, Services,
+    answer::ProgressForm,
     conversation::Conversation,
+    early::Early,
     ending::Stop,
+    follow_up::FollowUp,
     gate::{Author, Round},
     intent::Intent,
-    output::{HEADERS_WAIT, Output},
-    reading::{Heard, Reading, Showing},
+    output::{HEADERS_WAIT, NOTICEABLE, Output},
+    reading::{self, Heard, Reading, ResponseBody, Showing},
     recovery::{Images, Lessons, Plan, Recovery, Removable, Tools},
     replay::Exchange,
 };
 use crate::{
     api::{Framing, Role},
-    gpu::{self, GpuLease},
+    gpu::{self, Arrival, Errand, GpuLease},
     net::{self, Failure},
     tasks,
-    upstream::{Payload, forward},
+    upstream::{self, Payload, forward},
     wording::user as to_user,
 };
 
@@ -35,9 +33,15 @@ pub(super) struct Model<'c> {
     conversation: &'c Arc<Conversation>,
     recovery: Recovery,
     /// This answer's rounds so far, which each further round's request repeats.
-    exchanges: Arc<Vec<Exchange>>,
+    exchanges: Vec<Exchange>,
     /// Which images the model got in the last round, as the user has been told.
     images_told: Images,
+    /// Kept after a round that has called our tools, so that early rounds find the model loaded.
+    lease: Option<GpuLease>,
+    /// When this answer last had the GPU.
+    arrival: Arrival,
+    /// Whether a picture has been drawn since then.
+    is_unloaded: bool,
 }
 
 impl<'c> Model<'c> {
@@ -63,17 +67,67 @@ impl<'c> Model<'c> {
             client,
             conversation,
             recovery: Recovery::new(plan, removable),
-            exchanges: Arc::default(),
+            exchanges: Vec::new(),
             images_told: Images::All,
+            lease: None,
+            arrival: Arrival::default(),
+            is_unloaded: false,
         }
     }
 
     pub(super) fn add_exchange(&mut self, exchange: Exchange) {
-        Arc::make_mut(&mut self.exchanges).push(exchange);
+        self.exchanges.push(exchange);
     }
 
-    /// Runs one round, and shows the client what is the client's.
-    pub(super) async fn round(&mut self, output: &mut Output) -> Result<Heard, Stop> {
+    pub(super) fn has_lease(&self) -> bool {
+        self.lease.is_some()
+    }
+
+    /// Lets the drawings have the GPU.
+    pub(super) fn give_up_lease(&mut self) {
+        self.lease = None;
+    }
+
+    pub(super) fn note_drawing(&mut self) {
+        self.is_unloaded = true;
+    }
+
+    /// The first request of the round that follows this answer's exchanges and then `promised`.
+    pub(super) fn request_after(&self, promised: &[Exchange]) -> FollowUp {
+        let calls = self.conversation.records.len() + self.exchanges.len() + promised.len();
+        self.follow_up(self.recovery.first_plan(calls), promised)
+    }
+
+    fn follow_up(&self, plan: Plan, promised: &[Exchange]) -> FollowUp {
+        let exchanges = self.exchanges.iter().chain(promised).cloned().collect();
+        FollowUp::new(
+            self.services.upstream.clone(),
+            self.client,
+            self.conversation.clone(),
+            plan,
+            exchanges,
+        )
+    }
+
+    /// If the answer has ended with the model unloaded, has it loaded again while the user looks at the picture.
+    pub(super) fn warm_up(&self) {
+        let Services { config, gpu, .. } = self.services;
+        if self.is_unloaded && config.gpu.share && config.gpu.warm_up {
+            let request = self.request_after(&[]);
+            let model = self.conversation.request.model.clone();
+            let credentials = upstream::credentials(&self.client.headers);
+            gpu.warm_up(self.arrival, model, credentials, move || {
+                request.clone().warm_up()
+            });
+        }
+    }
+
+    /// Runs one round, and shows the client what is the client's. `early` stands for its first attempt.
+    pub(super) async fn round(
+        &mut self,
+        mut early: Option<Early>,
+        output: &mut Output,
+    ) -> Result<Heard, Stop> {
         self.recovery
             .begin_round(self.conversation.records.len() + self.exchanges.len());
         let showing = if self.recovery.plan().tools == Tools::Forced {
@@ -81,10 +135,16 @@ impl<'c> Model<'c> {
         } else {
             Showing::Always
         };
-        let mut lease = self.lease(output).await?;
+        let mut lease = None;
         let mut first_refusal = None;
         let heard = loop {
-            let refusal = match self.attempt(&mut lease, showing, output).await {
+            if early.is_none() && lease.is_none() {
+                lease = self.wait_for_lease(output).await?;
+            }
+            let refusal = match self
+                .attempt(early.take(), &mut lease, showing, output)
+                .await
+            {
                 Ok(heard) => break heard,
                 Err(Stop::Refused(refusal)) => refusal,
                 Err(failed @ Stop::Failed(_)) => {
@@ -109,6 +169,9 @@ impl<'c> Model<'c> {
         self.images_told = self.recovery.plan().images;
         self.remember(self.recovery.lessons());
         self.recovery.end_round();
+        if matches!(&heard, Heard::Round(round) if !round.ours.is_empty()) {
+            self.lease = lease;
+        }
         Ok(heard)
     }
 
@@ -124,25 +187,40 @@ impl<'c> Model<'c> {
         }
     }
 
-    async fn lease(&self, output: &mut Output) -> Result<Option<GpuLease>, gpu::Error> {
+    async fn wait_for_lease(
+        &mut self,
+        output: &mut Output,
+    ) -> Result<Option<GpuLease>, gpu::Error> {
         let gpu = &self.services.gpu;
         let model = &self.conversation.request.model;
-        let mut lease = std::pin::pin!(gpu.for_upstream(model));
-        if output.answer.framing() == Framing::Stream && gpu.would_hold(model) {
-            output.keep_alive(HEADERS_WAIT);
-            // Saying anything commits us to a 200, so at first the upstream's own status gets its chance.
-            let wait = if output.outlet.is_open() {
-                Duration::from_millis(500)
-            } else {
-                HEADERS_WAIT
-            };
-            if let Ok(lease) = Box::pin(timeout(wait, &mut lease)).await {
-                return lease;
-            }
-            output.answer.join_in();
-            output.progress(to_user::WAITING_FOR_GPU);
+        if !gpu.needs_lease(model) {
+            return Ok(None);
         }
-        lease.await
+        let errand = if self.conversation.intent == Intent::SideRequest {
+            Errand::Aside
+        } else {
+            Errand::Chat
+        };
+        let lease = Box::pin(gpu.for_upstream(model, &self.client.headers, errand));
+        let lease = if output.answer.framing() == Framing::Stream {
+            if gpu.would_hold(model) {
+                output.keep_alive(HEADERS_WAIT);
+            }
+            // Saying anything commits us to a 200, so at first the upstream's own status gets its chance.
+            let may_speak =
+                output.outlet.is_open() || output.answer.progress_form() == ProgressForm::Status;
+            let wait = if may_speak { NOTICEABLE } else { HEADERS_WAIT };
+            Box::pin(output.waiting_for(lease, wait, to_user::WAITING_FOR_GPU)).await?
+        } else {
+            lease.await?
+        };
+        if output.outlet.is_open() {
+            output.answer.status(to_user::LOADING);
+            output.flush();
+        }
+        self.arrival = gpu.newest_chat();
+        self.is_unloaded = false;
+        Ok(lease)
     }
 
     /// What the user must be told if this attempt is the one that succeeds.
@@ -171,58 +249,63 @@ impl<'c> Model<'c> {
         notes
     }
 
-    async fn compose(&self) -> Vec<Bytes> {
-        let conversation = self.conversation.clone();
-        let exchanges = self.exchanges.clone();
+    async fn send(&self) -> Result<upstream::Response, upstream::Error> {
         let plan = self.recovery.plan();
-        tasks::by_size(conversation.size(), move || {
-            conversation.compose(plan, &exchanges)
-        })
-        .await
+        if !self.exchanges.is_empty() {
+            return Box::pin(self.follow_up(plan, &[]).send()).await;
+        }
+        let conversation = self.conversation.clone();
+        let body =
+            tasks::by_size(conversation.size(), move || conversation.compose(plan, &[])).await;
+        let Client {
+            target, headers, ..
+        } = self.client;
+        self.services
+            .upstream
+            .send(Method::POST, target, headers, Payload::Whole(body))
+            .await
     }
 
     async fn attempt(
         &self,
+        early: Option<Early>,
         lease: &mut Option<GpuLease>,
         showing: Showing,
         output: &mut Output,
     ) -> Result<Heard, Stop> {
-        let body = Payload::Whole(self.compose().await);
-        let mut response = self
-            .services
-            .upstream
-            .send(
-                Method::POST,
-                &self.client.target,
-                &self.client.headers,
-                body,
-            )
-            .await?;
-        if response
-            .headers()
-            .get(CONTENT_ENCODING)
-            .is_some_and(|encoding| encoding != "identity")
-        {
-            if output.outlet.is_open() || output.answer.author() != Author::Upstream {
-                return Err(Failure::upstream(
-                    "the upstream compressed its answer, though it was asked not to",
-                )
-                .into());
+        let response = match early {
+            None => self.send().await?,
+            Some(Early::UnderWay(request)) => request.await.map_err(Failure::upstream)??,
+            Some(Early::Kept(response)) => {
+                return Box::pin(self.read(response.map(net::full), None, showing, output)).await;
             }
-            return Ok(Heard::Untouched(forward::relay(
-                response,
-                gpu::progress_of(lease.take()),
-            )));
+        };
+        if !reading::is_compressed(&response) {
+            return self.read(response, lease.as_ref(), showing, output).await;
         }
+        if output.outlet.is_open() || output.answer.author() != Author::Upstream {
+            return Err(Failure::upstream(
+                "the upstream compressed its answer, though it was asked not to",
+            )
+            .into());
+        }
+        Ok(Heard::Untouched(forward::relay(
+            response,
+            gpu::progress_of(lease.take()),
+        )))
+    }
+
+    async fn read(
+        &self,
+        mut response: hyper::Response<impl ResponseBody>,
+        lease: Option<&GpuLease>,
+        showing: Showing,
+        output: &mut Output,
+    ) -> Result<Heard, Stop> {
         let status = response.status();
+        let is_stream = reading::is_stream(&response);
         let mut headers = forward::take_headers(&mut response);
         headers.remove(CONTENT_LENGTH);
-        let media_type = net::header(&headers, CONTENT_TYPE)
-            .split(';')
-            .next()
-            .unwrap_or_default();
-        let is_stream =
-            status == StatusCode::OK && media_type.trim().eq_ignore_ascii_case("text/event-stream");
         output.answer.set_preface(self.preface());
         let reading = Reading {
             conversation: self.conversation,
@@ -230,7 +313,7 @@ impl<'c> Model<'c> {
             output,
         };
         if is_stream {
-            Box::pin(reading.stream(headers, response.into_body(), lease.as_ref())).await
+            Box::pin(reading.stream(headers, response.into_body(), lease)).await
         } else {
             reading.whole(status, headers, response.into_body()).await
         }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use hyper::header::{ETAG, HeaderMap};
+use tokio::time::timeout;
 
 use super::{
     answer::Answer,
@@ -17,6 +18,9 @@ use crate::{
 
 /// How long the headers of a request that we hold may wait for the upstream's status.
 pub(super) const HEADERS_WAIT: Duration = Duration::from_secs(9);
+
+/// A shorter wait is not worth a line of progress.
+pub(super) const NOTICEABLE: Duration = Duration::from_millis(500);
 
 pub(super) struct Output {
     pub answer: Answer,
@@ -53,6 +57,23 @@ impl Output {
     pub(super) fn progress(&mut self, line: &str) {
         self.answer.progress(line);
         self.flush();
+    }
+
+    /// Waits for `work`, and tells the client `line` if that takes longer than `wait`.
+    pub(super) async fn waiting_for<T>(
+        &mut self,
+        work: impl Future<Output = T>,
+        wait: Duration,
+        line: &str,
+    ) -> T {
+        let mut work = std::pin::pin!(work);
+        if let Ok(done) = timeout(wait, &mut work).await {
+            return done;
+        }
+        self.answer.join_in();
+        self.progress(line);
+        self.keep_alive(Duration::ZERO);
+        work.await
     }
 
     /// Fills the silences from now on. The first keep-alive commits us to a 200, and comes after `wait`.

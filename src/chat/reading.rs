@@ -1,13 +1,19 @@
 //! Reads the upstream's response to one attempt into the answer.
 
-use std::time::Duration;
+use std::{io, time::Duration};
 
+use bytes::Bytes;
 use http_body_util::BodyExt;
-use hyper::{StatusCode, header::HeaderMap};
+use hyper::{
+    StatusCode,
+    body::Body,
+    header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap},
+};
 use tokio::time::timeout;
 
 use super::{
     MAX_BODY,
+    answer::Answer,
     conversation::Conversation,
     ending::{Place, Refusal, Stop},
     gate::{Author, Gate, Mode, Round},
@@ -15,14 +21,78 @@ use super::{
     relay::{self, Fault, Relay, Whole},
 };
 use crate::{
-    api::Framing,
+    api::{Framing, calls::Toolbox},
     gpu::GpuLease,
-    net::{self, Failure, Response, budget::WhenFull, outlet::SILENCE},
+    net::{
+        self, Failure, Response,
+        budget::{self, WhenFull},
+        outlet::SILENCE,
+    },
     tasks,
-    upstream::{ResponseBody, refusal},
+    upstream::{self, refusal},
     wire::sse::MAX_EVENT,
     wording::user as to_user,
 };
+
+/// A response's body, from the upstream or from memory.
+pub(super) trait ResponseBody: Body<Data = Bytes, Error = io::Error> + Unpin {}
+
+impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> ResponseBody for B {}
+
+pub(super) fn is_stream<B>(response: &hyper::Response<B>) -> bool {
+    let content_type = net::header(response.headers(), CONTENT_TYPE);
+    let media_type = content_type.split(';').next().unwrap_or_default();
+    response.status() == StatusCode::OK
+        && media_type.trim().eq_ignore_ascii_case("text/event-stream")
+}
+
+pub(super) fn is_compressed<B>(response: &hyper::Response<B>) -> bool {
+    let encoding = response.headers().get(CONTENT_ENCODING);
+    encoding.is_some_and(|encoding| encoding != "identity")
+}
+
+/// Reads a response to its end and shows nothing. Returns it as it came, with its round, unless it is not a whole round.
+pub(super) async fn keep(
+    response: upstream::Response,
+    toolbox: &Toolbox,
+) -> Option<(hyper::Response<Bytes>, Round)> {
+    if response.status() != StatusCode::OK || is_compressed(&response) {
+        return None;
+    }
+    let gate = Gate::new(Mode::Gathered, toolbox, String::new());
+    let is_stream = is_stream(&response);
+    let (head, body) = response.into_parts();
+    let (raw, round) = if is_stream {
+        keep_stream(body, gate).await?
+    } else {
+        let raw = net::read(body, MAX_EVENT, WhenFull::Overdraw).await.ok()?;
+        let to_read = raw.clone();
+        match tasks::by_size(raw.len(), move || relay::read_whole(&to_read, gate)).await {
+            Whole::Round { round, .. } => (raw, *round),
+            Whole::Error(_) | Whole::NoCompletion => return None,
+        }
+    };
+    Some((hyper::Response::from_parts(head, raw), round))
+}
+
+async fn keep_stream(mut body: impl ResponseBody, gate: Gate) -> Option<(Bytes, Round)> {
+    let mut unseen = Answer::new(Framing::Whole, "", String::new());
+    unseen.take_over();
+    let mut relay = Relay::new(gate);
+    let mut raw = Vec::new();
+    while !relay.is_done() && raw.len() <= MAX_EVENT {
+        let Some(frame) = body.frame().await else {
+            relay.push_end(&mut unseen).ok()?;
+            break;
+        };
+        let bytes = frame.ok()?.into_data().unwrap_or_default();
+        relay.push(&bytes, &mut unseen).ok()?;
+        raw.extend_from_slice(&bytes);
+    }
+    let round = relay.finish(&mut unseen);
+    round.finish.as_ref()?;
+    Some((budget::count(raw), round))
+}
 
 /// What came of a round.
 pub(super) enum Heard {
@@ -69,7 +139,7 @@ impl Reading<'_> {
         mut self,
         status: StatusCode,
         headers: HeaderMap,
-        body: ResponseBody,
+        body: impl ResponseBody,
     ) -> Result<Heard, Stop> {
         let limit = if status == StatusCode::OK {
             MAX_BODY
@@ -138,7 +208,7 @@ impl Reading<'_> {
     pub(super) async fn stream(
         mut self,
         headers: HeaderMap,
-        mut body: ResponseBody,
+        mut body: impl ResponseBody,
         lease: Option<&GpuLease>,
     ) -> Result<Heard, Stop> {
         self.output
@@ -178,7 +248,7 @@ impl Reading<'_> {
     async fn follow(
         &mut self,
         relay: &mut Relay,
-        body: &mut ResponseBody,
+        body: &mut impl ResponseBody,
         lease: Option<&GpuLease>,
     ) -> Result<Option<String>, Fault> {
         let output = &mut *self.output;
@@ -214,7 +284,7 @@ impl Reading<'_> {
         }
     }
 
-    async fn refused(self, error: String, mut rest: Vec<u8>, body: ResponseBody) -> Stop {
+    async fn refused(self, error: String, mut rest: Vec<u8>, body: impl ResponseBody) -> Stop {
         self.output.flush();
         if let Ok(Ok(more)) = timeout(
             Duration::from_secs(1),

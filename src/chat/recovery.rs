@@ -165,14 +165,22 @@ impl Recovery {
         self.lessons
     }
 
-    /// `earlier_calls` is the number of our calls that the request can replay.
-    pub fn begin_round(&mut self, earlier_calls: usize) {
+    /// The plan with which a round begins. `earlier_calls` is the number of our calls that its request can replay.
+    pub fn first_plan(&self, earlier_calls: usize) -> Plan {
         let can_replay = self.plan.tools != Tools::None && earlier_calls > 0;
-        self.plan.past = if can_replay {
-            self.best_past
-        } else {
-            Past::Notes
-        };
+        Plan {
+            past: if can_replay {
+                self.best_past
+            } else {
+                Past::Notes
+            },
+            ..self.plan
+        }
+    }
+
+    /// Moves on to [`Self::first_plan`].
+    pub fn begin_round(&mut self, earlier_calls: usize) {
+        self.plan = self.first_plan(earlier_calls);
         self.reasoned = self.plan;
         self.tried.clear();
         self.lessons = Lessons::default();

@@ -13,7 +13,7 @@ use crate::{
         completions::{Decoder, Frame, FrameKind},
     },
     wire::sse::{Framer, MAX_EVENT},
-    wording::user::LOADING,
+    wording::user::{LOADING, WRITING_CALL},
 };
 
 #[derive(Debug)]
@@ -34,6 +34,15 @@ struct Held {
     contents: Contents,
 }
 
+/// How far the client's progress line has followed the round.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Told {
+    Nothing,
+    Loading,
+    Speaking,
+    Calling,
+}
+
 /// Frames reach the answer in the order in which they came, so one that is held holds all that follow it.
 pub struct Relay {
     framer: Framer,
@@ -41,7 +50,7 @@ pub struct Relay {
     gate: Gate,
     held: VecDeque<Held>,
     held_size: usize,
-    has_told_of_loading: bool,
+    told: Told,
 }
 
 impl Relay {
@@ -52,7 +61,7 @@ impl Relay {
             gate,
             held: VecDeque::new(),
             held_size: 0,
-            has_told_of_loading: false,
+            told: Told::Nothing,
         }
     }
 
@@ -118,11 +127,19 @@ impl Relay {
 
     /// Acts on what the gate has learnt, and sends the held frames that no longer need to be.
     fn release(&mut self, answer: &mut Answer) {
+        if self.told < Told::Speaking && self.gate.has_begun() {
+            self.told = Told::Speaking;
+            answer.end_status();
+            if self.gate.mode() == Mode::Live {
+                answer.say_preface();
+            }
+        }
         if self.gate.needs_us() {
             answer.take_over();
-        }
-        if self.gate.has_begun() && self.gate.mode() == Mode::Live {
-            answer.say_preface();
+            if self.told < Told::Calling && self.gate.is_calling() {
+                self.told = Told::Calling;
+                answer.status(WRITING_CALL);
+            }
         }
         while let Some(held) = self.held.pop_front() {
             if !self.send(&held.raw, held.frame, &held.contents, answer) {
@@ -138,8 +155,8 @@ impl Relay {
             Verdict::Hold => return false,
             Verdict::Pass => answer.pass(raw, frame),
             Verdict::Rewrite(keep) => answer.rewrite(raw, &keep),
-            Verdict::Drop if frame.kind == FrameKind::Banner && !self.has_told_of_loading => {
-                self.has_told_of_loading = true;
+            Verdict::Drop if frame.kind == FrameKind::Banner && self.told < Told::Loading => {
+                self.told = Told::Loading;
                 answer.progress(LOADING);
             }
             Verdict::Drop => {}

@@ -1,20 +1,25 @@
 //! Runs the model's calls to our tools, and typed commands as if they were calls.
 
-use std::{collections::HashSet, sync::Arc, time::Instant};
+use std::{collections::HashSet, mem, sync::Arc, time::Instant};
 
 use serde_json::Value;
 
 use super::{
-    Client, Services, conversation::Conversation, delivery::Courier, gate::Round, history::Source,
-    markup, output::Output, progress::Narrator, replay::Exchange, sources,
+    Client, Services,
+    batch::{Batch, Ledger, Planner, Settled, Task, Wish},
+    conversation::Conversation,
+    delivery::Courier,
+    gate::Round,
+    history::Source,
+    output::Output,
+    progress::Narrator,
+    sources,
 };
 use crate::{
-    api::{Finish, Role, ToolCall},
     comfy,
-    draw::{self, Arguments, Drawing, Finished, Order, Writer},
+    draw::{self, Arguments, Drawing, Finished, Order, Terms, Writer},
     pictures::{Call, Id, Origin, Picture},
-    tasks, upstream,
-    wire::json::Text,
+    upstream,
     wording::{model as to_model, tool, user as to_user},
     workflow::Purpose,
 };
@@ -24,57 +29,8 @@ pub(super) struct Tools<'c> {
     services: &'c Services,
     client: &'c Client,
     conversation: &'c Arc<Conversation>,
-    /// What this answer has drawn so far.
-    pictures: Vec<Id>,
-    prompts: HashSet<String>,
-    seeds: Vec<u64>,
-    /// The arguments of the calls that failed.
-    failed: HashSet<String>,
+    ledger: Ledger,
     has_told_of_limit: bool,
-    /// Somebody has stopped a job in ComfyUI, so no further one is started.
-    was_interrupted: bool,
-}
-
-/// What is to be done about one call.
-enum Task {
-    Started(Drawing),
-    /// An edit starts in its turn, since its source may be the picture before it.
-    Edit(Arguments),
-    Repeat,
-    OverLimit,
-    NoSuchTool,
-    Refused(&'static str),
-}
-
-/// What a round's calls came to.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Worth {
-    OnlyRepeats,
-    /// The model has something new to hear, but there is no new picture.
-    News,
-    Picture,
-}
-
-/// A prompt without what small models vary when they repeat a call.
-fn gist(prompt: &str) -> String {
-    let lower = prompt.to_lowercase();
-    let words = lower.split(|c: char| c.is_whitespace() || c.is_ascii_punctuation());
-    words
-        .filter(|word| !word.is_empty())
-        .collect::<Vec<_>>()
-        .join(" ")
-}
-
-/// The arguments, and their text. Some servers encode them twice.
-fn parse_arguments(text: &str) -> Option<(Arguments, String)> {
-    if text.len() > 8 * draw::MAX_PROMPT {
-        return None;
-    }
-    match serde_json::from_str(text).ok()? {
-        Value::Object(arguments) => Some((arguments, text.to_owned())),
-        Value::String(inner) => parse_arguments(&inner),
-        _ => None,
-    }
 }
 
 impl<'c> Tools<'c> {
@@ -87,147 +43,123 @@ impl<'c> Tools<'c> {
             services,
             client,
             conversation,
-            pictures: Vec::new(),
-            prompts: HashSet::new(),
-            seeds: Vec::new(),
-            failed: HashSet::new(),
+            ledger: Ledger::default(),
             has_told_of_limit: false,
-            was_interrupted: false,
         }
     }
 
-    /// Runs the round's calls to our tools.
-    pub(super) async fn run(&mut self, round: Round, output: &mut Output) -> (Exchange, Worth) {
-        let mut origin = Origin {
-            model: self.conversation.request.model.clone(),
-            reasoning: round.reasoning,
-            ..Origin::new(&self.client.caller)
+    /// What has really been drawn.
+    pub(super) fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    /// What is to be done about the calls of a round that comes after `ledger`.
+    pub(super) async fn plan(&self, round: Round, ledger: &Ledger) -> Batch {
+        let planner = Planner {
+            conversation: self.conversation,
+            caller: &self.client.caller,
+            max_pictures: self.services.config.draw.max_pictures.get(),
+            ledger,
         };
-        let pictures_before = self.pictures.len();
-        // The drawings of a round start together, so that they share one turn on the GPU.
-        let mut room = self
-            .services
-            .config
-            .draw
-            .max_pictures
-            .get()
-            .saturating_sub(pictures_before);
-        let mut tasks = Vec::new();
-        for ToolCall {
-            id: servers_id,
-            name,
-            arguments,
-            signature,
-        } in round.ours
-        {
-            let id = Call::new_id();
-            origin.reasoning.rename_call(&servers_id, &id);
-            // Arguments that are not JSON would make the server refuse the next round.
-            let (parsed, arguments) = parse_arguments(&arguments)
-                .map_or((None, "{}".into()), |(parsed, text)| (Some(parsed), text));
-            let call = Call {
-                id,
-                name,
-                arguments,
-                result: String::new(),
-                signature,
-            };
-            let task = match parsed {
-                _ if self.conversation.toolbox.find(&call.name).is_none() => Task::NoSuchTool,
-                None if round.finish == Some(Finish::OutOfTokens) => {
-                    Task::Refused(to_user::CUT_SHORT)
+        planner.plan(round).await
+    }
+
+    /// Promises the batch's drawings, and enters them in `ledger`. Returns what the batch will come to if all goes well,
+    /// or None if that cannot be said.
+    pub(super) async fn foresee(&self, batch: &mut Batch, ledger: &mut Ledger) -> Option<Settled> {
+        let pictures_before = ledger.pictures.len();
+        let mut results = Vec::new();
+        for task in &mut batch.tasks {
+            results.push(match task {
+                Task::Draw(wish) => self.promise(wish, None, ledger)?,
+                Task::Edit(wish) => {
+                    let size = self.source_size(&wish.arguments, ledger).await?;
+                    self.promise(wish, Some(size), ledger)?
                 }
-                _ if self.was_interrupted || self.failed.contains(&call.arguments) => Task::Repeat,
-                None => Task::Refused(to_user::BAD_ARGUMENTS),
-                Some(arguments) => self.begin(&call.name, arguments, &mut room).await,
-            };
-            tasks.push((call, task));
+                Task::Answer(result) => result.clone(),
+                Task::Repeat => to_model::REPEAT.into(),
+                Task::OverLimit(why) => to_model::not_drawn(why),
+                Task::Started(_) | Task::Refused(_) => return None,
+            });
         }
-        let mut worth = if tasks.iter().all(|(_, task)| matches!(task, Task::Repeat)) {
-            Worth::OnlyRepeats
-        } else {
-            Worth::News
-        };
-        let mut calls = Vec::new();
-        for (mut call, task) in tasks {
-            call.result = self.carry_out(task, &call, &origin, output).await;
-            calls.push(call);
-        }
-        if self.pictures.len() > pictures_before {
-            worth = Worth::Picture;
-        }
-        // The client's copy of the text has had whatever was open closed, and a later turn must replay the same bytes.
-        let text = [round.text.as_str(), &markup::gap_after(&round.text)].concat();
-        (
-            Exchange {
-                text,
-                calls,
-                origin,
-            },
-            worth,
-        )
+        let new_pictures = ledger.pictures.len() - pictures_before;
+        Some(batch.settle(results, new_pictures, &self.services.config.draw))
     }
 
-    async fn begin(&self, name: &str, mut arguments: Arguments, room: &mut usize) -> Task {
-        if draw::given_text(&arguments, "prompt")
-            .is_some_and(|prompt| self.prompts.contains(&gist(&prompt)))
+    /// Returns the tool result.
+    fn promise(
+        &self,
+        wish: &mut Wish,
+        source: Option<(u32, u32)>,
+        ledger: &mut Ledger,
+    ) -> Option<String> {
+        // The result of a drawing that is reviewed has the verdicts in it.
+        if self.services.config.review.enabled && draw::given_seed(&wish.arguments).is_none() {
+            return None;
+        }
+        let promise = self.services.studio.promise(&Terms {
+            arguments: &wish.arguments,
+            writer: Writer::Model,
+            source,
+        })?;
+        ledger.note_drawing(promise.prompt(), promise.seed());
+        ledger
+            .pictures
+            .extend(promise.ids.iter().map(|&id| (id, promise.size)));
+        Some(wish.promise.insert(promise).tool_result())
+    }
+
+    /// The size of the picture that an edit means, which may itself be only promised.
+    async fn source_size(&self, arguments: &Arguments, ledger: &Ledger) -> Option<(u32, u32)> {
+        let source = sources::find(self.conversation, ledger.ids(), arguments)
+            .ok()?
+            .source;
+        let is_source = |drawn: Id| matches!(source, Source::Drawn { id, .. } if id == drawn);
+        match ledger.pictures.iter().find(|(id, _)| is_source(*id)) {
+            Some((_, size)) => *size,
+            None => Some(sources::load(source, &self.services.store).await.ok()?.size),
+        }
+    }
+
+    /// Starts the batch's drawings. Those that start together share one turn on the GPU.
+    pub(super) fn start_all(&self, batch: &mut Batch) {
+        for task in &mut batch.tasks {
+            if let Task::Draw(wish) = task {
+                *task = Task::Started(self.start(mem::take(wish), None, Writer::Model));
+            }
+        }
+    }
+
+    /// Does all that the batch asks for, and shows it in the order of its calls.
+    pub(super) async fn run(&mut self, mut batch: Batch, output: &mut Output) -> Settled {
+        let pictures_before = self.ledger.pictures.len();
+        let mut results = Vec::new();
+        for (task, call) in mem::take(&mut batch.tasks)
+            .into_iter()
+            .zip(&batch.exchange.calls)
         {
-            return Task::Repeat;
+            results.push(
+                self.carry_out(task, call, &batch.exchange.origin, output)
+                    .await,
+            );
         }
-        if *room == 0 {
-            return Task::OverLimit;
-        }
-        *room -= 1;
-        match draw::given_seed(&arguments) {
-            Some(seed) if self.knows_seed(seed).await => {}
-            _ => drop(arguments.remove("seed")),
-        }
-        if name == tool::EDIT_NAME {
-            Task::Edit(arguments)
-        } else {
-            Task::Started(self.start(arguments, None, Writer::Model))
-        }
+        let new_pictures = self.ledger.pictures.len() - pictures_before;
+        batch.settle(results, new_pictures, &self.services.config.draw)
     }
 
-    /// Small models send the same made-up seed every time, and Regenerate would never give another picture.
-    async fn knows_seed(&self, seed: u64) -> bool {
-        if self.seeds.contains(&seed)
-            || self
-                .conversation
-                .records
-                .values()
-                .any(|record| record.seed() == Some(seed))
-        {
-            return true;
-        }
-        let conversation = self.conversation.clone();
-        tasks::by_size(conversation.size(), move || {
-            let digits = seed.to_string();
-            let turns = conversation
-                .request
-                .turns()
-                .filter(|turn| matches!(turn.role(), Role::User | Role::System));
-            turns.flat_map(|turn| turn.texts()).any(|text| {
-                text.decode()
-                    .split(|c: char| !c.is_ascii_digit())
-                    .any(|number| number == digits)
-            })
-        })
-        .await
-    }
-
-    fn start(&self, arguments: Arguments, source: Option<Picture>, writer: Writer) -> Drawing {
+    fn start(&self, wish: Wish, source: Option<Picture>, writer: Writer) -> Drawing {
         let studio = &self.services.studio;
         let reviewer = match writer {
             Writer::Model => studio.reviewer(Some(&self.conversation.request.model)),
             Writer::Person => None,
         };
         studio.draw(Order {
-            arguments,
+            arguments: wish.arguments,
             source,
             writer,
             reviewer,
             credentials: upstream::credentials(&self.client.headers),
+            promise: wish.promise,
         })
     }
 
@@ -240,23 +172,21 @@ impl<'c> Tools<'c> {
         output: &mut Output,
     ) -> String {
         let drawing = match task {
+            Task::Answer(result) => return result,
             Task::Repeat => return to_model::REPEAT.into(),
-            Task::NoSuchTool => {
-                return to_model::no_such_tool(&call.name, &self.conversation.toolbox.ours);
-            }
-            Task::OverLimit => {
-                let why = to_user::too_many_pictures(self.services.config.draw.max_pictures.get());
-                if !std::mem::replace(&mut self.has_told_of_limit, true) {
+            Task::OverLimit(why) => {
+                if !mem::replace(&mut self.has_told_of_limit, true) {
                     output.say(&to_user::not_drawn(&why));
                 }
                 return to_model::not_drawn(&why);
             }
             Task::Refused(why) => Err(why.to_owned()),
             Task::Started(drawing) => Ok(drawing),
-            Task::Edit(arguments) => self
-                .source(&arguments, output)
-                .await
-                .map(|source| self.start(arguments, Some(source), Writer::Model)),
+            Task::Draw(wish) => Ok(self.start(wish, None, Writer::Model)),
+            Task::Edit(wish) => {
+                let source = self.source(&wish.arguments, output).await;
+                source.map(|source| self.start(wish, Some(source), Writer::Model))
+            }
         };
         self.complete(drawing, call, origin, output).await
     }
@@ -278,7 +208,11 @@ impl<'c> Tools<'c> {
             Purpose::Edit => self.source(&arguments, output).await.map(Some),
             Purpose::Draw => Ok(None),
         };
-        let drawing = source.map(|source| self.start(arguments, source, Writer::Person));
+        let wish = Wish {
+            arguments,
+            promise: None,
+        };
+        let drawing = source.map(|source| self.start(wish, source, Writer::Person));
         self.complete(drawing, &call, &Origin::new(&self.client.caller), output)
             .await;
     }
@@ -322,8 +256,7 @@ impl<'c> Tools<'c> {
             },
             origin.clone(),
         );
-        self.prompts.insert(gist(finished.prompt()));
-        self.seeds.extend(record.seed());
+        self.ledger.note_drawing(finished.prompt(), record.seed());
         let courier = Courier {
             services: self.services,
             client: self.client,
@@ -331,7 +264,7 @@ impl<'c> Tools<'c> {
         };
         for (id, picture) in &finished.pictures {
             courier.deliver(*id, picture, &record, output).await;
-            self.pictures.push(*id);
+            self.ledger.pictures.push((*id, Some(picture.size)));
         }
         for why in &finished.lost {
             output.warn(&to_user::output_lost(why));
@@ -340,64 +273,23 @@ impl<'c> Tools<'c> {
     }
 
     fn report_failure(&mut self, error: &draw::Error, call: &Call, output: &mut Output) -> String {
-        self.failed.insert(call.arguments.clone());
+        self.ledger.failed.insert(call.arguments.clone());
         output.say(&to_user::not_drawn(&error.to_string()));
         let result = to_model::not_drawn(&error.to_string());
         if matches!(error, draw::Error::Comfy(comfy::Error::Interrupted)) {
-            self.was_interrupted = true;
+            self.ledger.was_interrupted = true;
             return format!("{result} {}", to_model::DO_NOT_RESTART);
         }
         result
     }
 
-    /// The picture that an edit means. Only this conversation's pictures can be named.
+    /// The picture that an edit means.
     async fn source(&self, arguments: &Arguments, output: &mut Output) -> Result<Picture, String> {
-        let Conversation {
-            history, records, ..
-        } = &**self.conversation;
-        // A link with no record is one that the model made up, or that of a picture that has been deleted.
-        let is_dead = |source: &Source| matches!(source, Source::Drawn { id, .. } if !records.contains_key(id));
-        let earlier = history.sources.iter().map(|(_, source)| source);
-        let ends_in_dead_link =
-            self.pictures.is_empty() && earlier.clone().next_back().is_some_and(is_dead);
-        let now: Vec<Source> = self
-            .pictures
-            .iter()
-            .map(|&id| Source::Drawn {
-                id,
-                alt: String::new(),
-            })
-            .collect();
-        let all: Vec<&Source> = earlier
-            .filter(|source| !is_dead(source))
-            .chain(&now)
-            .collect();
-        if all.is_empty() && ends_in_dead_link {
-            return Err(to_user::SOURCE_GONE.into());
-        }
-        let place = sources::choose(
-            &all,
-            &draw::given_text(arguments, "picture").unwrap_or_default(),
-        )?;
-        if ends_in_dead_link && place + 1 == all.len() {
+        let found = sources::find(self.conversation, self.ledger.ids(), arguments)?;
+        if found.skips_dead_link {
             output.warn(to_user::DEAD_LINK_SKIPPED);
         }
-        match all[place].clone() {
-            Source::Drawn { id, .. } => self
-                .services
-                .store
-                .picture(id)
-                .await
-                .ok_or(to_user::SOURCE_GONE.into()),
-            Source::Other => Err(to_user::SOURCE_GONE.into()),
-            Source::Attached(url) => {
-                let picture = tasks::by_size(url.len(), move || {
-                    Picture::from_data_url(&Text::new(&url).decode())
-                })
-                .await;
-                picture.map_err(|why| why.to_string())
-            }
-        }
+        sources::load(found.source, &self.services.store).await
     }
 
     /// Tells the user if the model has written a link to a picture that was never drawn.

@@ -11,7 +11,7 @@ mod queue;
 mod socket;
 mod ticket;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use client::{Client, insist};
 pub use hosting::Hosting;
@@ -21,6 +21,7 @@ pub use memory::{Expectation, Reading};
 pub use pulse::SILENCE;
 use queue::{Pace, Watcher};
 use reqwest::multipart;
+use serde::de::IgnoredAny;
 use tokio_util::task::TaskTracker;
 
 use crate::{
@@ -114,6 +115,16 @@ impl Comfy {
     /// Whether nobody has a job in the queue.
     pub async fn is_idle(&self) -> Result<bool, Error> {
         Ok(self.queue.look(Pace::Prompt).await?.is_empty())
+    }
+
+    /// The id of the newest job that has ended. It is not worth waiting long for.
+    pub async fn last_job(&self) -> Result<Option<String>, Error> {
+        let request = self
+            .client
+            .get("/history?max_items=1")
+            .timeout(Duration::from_secs(2));
+        let jobs: HashMap<String, IgnoredAny> = self.client.json(request).await?;
+        Ok(jobs.into_keys().next())
     }
 
     /// Puts a picture in ComfyUI's temporary folder, and returns what LoadImage calls it.

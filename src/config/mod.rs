@@ -85,6 +85,9 @@ pub struct Gpu {
     pub share: bool,
     #[serde(deserialize_with = "values::duration")]
     pub wait: Duration,
+    #[serde(deserialize_with = "values::duration_or_zero")]
+    pub reply_first: Duration,
+    pub warm_up: bool,
     pub ignore_models: Globs,
     pub unload_url: Option<Endpoint>,
     #[serde(deserialize_with = "values::method")]
@@ -175,10 +178,11 @@ impl Default for Review {
 
 impl Default for Gpu {
     fn default() -> Self {
-        let wait = Duration::from_secs(300);
         Self {
             share: false,
-            wait,
+            wait: Duration::from_secs(300),
+            reply_first: Duration::from_secs(5),
+            warm_up: true,
             ignore_models: Globs::default(),
             unload_url: None,
             unload_method: Method::POST,

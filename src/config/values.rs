@@ -194,7 +194,18 @@ pub(super) fn address<'de, D: Deserializer<'de>>(source: D) -> Result<SocketAddr
 }
 
 pub(super) fn duration<'de, D: Deserializer<'de>>(source: D) -> Result<Duration, D::Error> {
-    let sane = Duration::from_millis(1)..=Duration::from_secs(365 * 86_400);
+    duration_from(Duration::from_millis(1), source)
+}
+
+pub(super) fn duration_or_zero<'de, D: Deserializer<'de>>(source: D) -> Result<Duration, D::Error> {
+    duration_from(Duration::ZERO, source)
+}
+
+fn duration_from<'de, D: Deserializer<'de>>(
+    least: Duration,
+    source: D,
+) -> Result<Duration, D::Error> {
+    let sane = least..=Duration::from_secs(365 * 86_400);
     let read = String::deserialize(source)
         .ok()
         .and_then(|text| humantime::parse_duration(&text.to_lowercase()).ok());

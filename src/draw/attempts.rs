@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::{sync::watch, time::Instant};
 
 use super::{
-    CatalogSnapshot, Error, Finished, MAX_PROMPT, Order, Progress, Studio, report::Report,
+    CatalogSnapshot, Error, Finished, Order, Progress, Promise, Studio, Terms, report::Report,
     review::Decision, settings,
 };
 use crate::{
@@ -84,14 +84,7 @@ impl Course<'_> {
     async fn first_try(&mut self) -> Result<(Finished, Workflow), Error> {
         let studio = self.studio;
         let order = self.order;
-        settings::given_text(&order.arguments, "prompt").ok_or(Error::NoPrompt)?;
-        if order
-            .arguments
-            .values()
-            .any(|value| value.as_str().is_some_and(|text| text.len() > MAX_PROMPT))
-        {
-            return Err(Error::LongPrompt);
-        }
+        settings::check(&order.arguments)?;
         // A ComfyUI that llama-swap runs, or may run, cannot be asked anything until it has the GPU.
         self.is_hosted = !matches!(
             studio.comfy.hosting().await,
@@ -104,9 +97,19 @@ impl Course<'_> {
         };
         self.refresh_catalog().await?;
         let snapshot = studio.catalog.snapshot();
-        let workflow = settings::choose_workflow(&snapshot, order)?;
+        let terms = Terms {
+            arguments: &order.arguments,
+            writer: order.writer,
+            source: order.source.as_ref().map(|source| source.size),
+        };
+        let workflow = settings::choose_workflow(&snapshot, &terms)?;
         self.report.workflow.clone_from(&workflow.name);
-        let values = settings::values(workflow, order)?;
+        let mut values = settings::values(workflow, &terms)?;
+        if let Some(promised) = order.promise.as_ref().and_then(Promise::seed) {
+            values
+                .entry(Param::Seed)
+                .and_modify(|seed| *seed = promised.into());
+        }
         let Rendered { pictures, lost } =
             self.render(workflow, &values, lease)
                 .await
@@ -122,7 +125,9 @@ impl Course<'_> {
             workflow: workflow.name.clone(),
             values,
             verdicts: Vec::new(),
+            promise: order.promise.clone(),
         };
+        studio.habits.note(&finished);
         Ok((finished, workflow.clone()))
     }
 
@@ -277,6 +282,7 @@ impl Course<'_> {
     async fn keep(&self, outputs: Vec<Result<Picture, comfy::Error>>) -> Result<Rendered, Error> {
         let mut pictures = Vec::new();
         let mut faults = Vec::new();
+        let mut promised = self.order.promise.iter().flat_map(|promise| &promise.ids);
         for output in outputs {
             let output = match output {
                 Ok(picture) if !self.studio.config.pictures.keep_workflow => picture
@@ -286,7 +292,14 @@ impl Course<'_> {
                 output => output,
             };
             match output {
-                Ok(picture) => pictures.push((Id::random(picture.format), picture)),
+                Ok(picture) => {
+                    let mut id = promised
+                        .next()
+                        .copied()
+                        .unwrap_or_else(|| Id::random(picture.format));
+                    id.format = picture.format;
+                    pictures.push((id, picture));
+                }
                 Err(why) => faults.push(why),
             }
         }

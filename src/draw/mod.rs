@@ -2,6 +2,7 @@
 
 mod attempts;
 mod catalog;
+mod promise;
 mod report;
 mod review;
 mod settings;
@@ -11,7 +12,8 @@ use std::{fmt, sync::Arc};
 
 pub use catalog::{Catalog, CatalogSnapshot};
 use hyper::header::HeaderMap;
-pub use settings::{Arguments, given_seed, given_text};
+pub use promise::{Habits, Promise};
+pub use settings::{Arguments, Terms, given_seed, given_text};
 use tokio::sync::{Semaphore, watch};
 use tokio_util::{
     sync::CancellationToken,
@@ -77,6 +79,8 @@ pub struct Order {
     pub reviewer: Option<String>,
     /// The client's, for an upstream that has no key of its own in our settings.
     pub credentials: HeaderMap,
+    /// Gives the drawing its seed, and its pictures their names.
+    pub promise: Option<Promise>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,6 +118,18 @@ pub struct Finished {
     pub workflow: String,
     pub values: Values,
     verdicts: Vec<String>,
+    promise: Option<Promise>,
+}
+
+fn describe_settings(workflow: &str, size: Option<(u32, u32)>, values: &Values) -> String {
+    let mut parts = vec![format!("workflow {workflow}")];
+    parts.extend(size.map(|(width, height)| format!("{width}x{height}")));
+    for (param, value) in values {
+        if !matches!(param, Param::Prompt | Param::Width | Param::Height) && *value != "" {
+            parts.push(format!("{param} {}", wording::shorten(&plain(value), 100)));
+        }
+    }
+    parts.join(", ")
 }
 
 impl Finished {
@@ -126,25 +142,16 @@ impl Finished {
 
     /// What was really used. The size is the picture's own, since a workflow may scale it.
     pub fn settings(&self) -> String {
-        let size = self
-            .pictures
-            .first()
-            .map(|(_, picture)| format!("{}x{}", picture.size.0, picture.size.1));
-        let shown = self.values.iter().filter(|(param, value)| {
-            !matches!(param, Param::Prompt | Param::Width | Param::Height) && **value != ""
-        });
-        let others =
-            shown.map(|(param, value)| format!("{param} {}", wording::shorten(&plain(value), 100)));
-        [format!("workflow {}", self.workflow)]
-            .into_iter()
-            .chain(size)
-            .chain(others)
-            .collect::<Vec<_>>()
-            .join(", ")
+        describe_settings(&self.workflow, Some(self.pictures[0].1.size), &self.values)
     }
 
-    /// What the model is told of the drawing.
+    /// What the model is told of the drawing. A promise that was kept keeps its words too.
     pub fn tool_result(&self) -> String {
+        if let Some(promise) = &self.promise
+            && promise.is_kept_by(self)
+        {
+            return promise.tool_result();
+        }
         let names: Vec<String> = self.pictures.iter().map(|(id, _)| id.nickname()).collect();
         wording::model::drawn(&names, &self.settings(), &self.verdicts, &self.lost)
     }
@@ -194,6 +201,7 @@ pub struct Studio {
     pub(crate) closing: CancellationToken,
     /// One for each drawing that may wait or run.
     pub(crate) places: Semaphore,
+    pub(crate) habits: Habits,
 }
 
 impl Studio {
@@ -215,6 +223,11 @@ impl Studio {
         self.upstream
             .vouch_for(&upstream::credentials(headers))
             .await
+    }
+
+    /// Whether llama-swap may run ComfyUI, so that a request for the language model would stop a drawing.
+    pub fn may_be_evicted(&self) -> bool {
+        self.comfy.hosted_id().is_some()
     }
 
     /// The model that reviews for a chat with `model`, if any does.

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::Studio;
 use crate::{
+    gpu::Errand,
     pictures::{Picture, preview},
     upstream::{
         Ask,
@@ -79,7 +80,11 @@ impl Studio {
         if !model.is_empty() {
             body["model"] = model.into();
         }
-        let _lease = self.gpu.for_upstream(model).await.ok()?;
+        let _lease = self
+            .gpu
+            .for_upstream(model, credentials, Errand::Aside)
+            .await
+            .ok()?;
         let chat = format!("{}/chat/completions", self.upstream.base());
         let asked = self
             .upstream

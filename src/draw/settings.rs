@@ -2,10 +2,28 @@
 
 use serde_json::{Map, Value};
 
-use super::{CatalogSnapshot, Error, Order, Writer};
+use super::{CatalogSnapshot, Error, MAX_PROMPT, Writer};
 use crate::workflow::{Param, Purpose, Values, Workflow, plain};
 
 pub type Arguments = Map<String, Value>;
+
+/// All of an order that decides its workflow and its values.
+pub struct Terms<'a> {
+    pub arguments: &'a Arguments,
+    pub writer: Writer,
+    /// The size of the picture to edit.
+    pub source: Option<(u32, u32)>,
+}
+
+/// Refuses the arguments that no workflow could take.
+pub(super) fn check(arguments: &Arguments) -> Result<(), Error> {
+    given_text(arguments, "prompt").ok_or(Error::NoPrompt)?;
+    let is_too_long = |value: &Value| value.as_str().is_some_and(|text| text.len() > MAX_PROMPT);
+    if arguments.values().any(is_too_long) {
+        return Err(Error::LongPrompt);
+    }
+    Ok(())
+}
 
 /// What a number may be. A workflow's own default always may.
 pub(super) fn range(param: Param, workflow: &Workflow) -> (f64, f64) {
@@ -128,9 +146,9 @@ fn unknown<'n>(what: &str, name: &str, known: impl Iterator<Item = &'n String>) 
 
 pub(super) fn choose_workflow<'s>(
     snapshot: &'s CatalogSnapshot,
-    order: &Order,
+    terms: &Terms,
 ) -> Result<&'s Workflow, Error> {
-    let purpose = if order.source.is_some() {
+    let purpose = if terms.source.is_some() {
         Purpose::Edit
     } else {
         Purpose::Draw
@@ -146,14 +164,14 @@ pub(super) fn choose_workflow<'s>(
         ),
         None => Error::NoWorkflow("each has an {{image}}, and so needs a picture to edit".into()),
     })?;
-    let asked = given_text(&order.arguments, "workflow");
+    let asked = given_text(terms.arguments, "workflow");
     let named = asked
         .as_ref()
         .and_then(|name| snapshot.named(name))
         .filter(|workflow| workflow.purpose() == purpose);
     if let Some(name) = &asked
         && named.is_none()
-        && order.writer == Writer::Person
+        && terms.writer == Writer::Person
     {
         return Err(unknown(
             "workflow",
@@ -162,7 +180,7 @@ pub(super) fn choose_workflow<'s>(
         ));
     }
     // A checkpoint runs only in a workflow of its own family.
-    let model = given_text(&order.arguments, "model");
+    let model = given_text(terms.arguments, "model");
     let has_model = |workflow: &&Workflow| {
         model
             .as_ref()
@@ -176,10 +194,10 @@ pub(super) fn choose_workflow<'s>(
 
 /// A value for each placeholder but the image. A model's mistakes are mended; a name that a person mistyped is an
 /// error.
-pub(super) fn values(workflow: &Workflow, order: &Order) -> Result<Values, Error> {
-    let arguments = &order.arguments;
+pub(super) fn values(workflow: &Workflow, terms: &Terms) -> Result<Values, Error> {
+    let arguments = terms.arguments;
     let defaults = &workflow.defaults;
-    let (width, height) = size(workflow, order);
+    let (width, height) = size(workflow, terms);
     let number = |param| {
         let (least, most) = range(param, workflow);
         let given = given_number(arguments, param).filter(|number| *number > 0.0);
@@ -191,9 +209,9 @@ pub(super) fn values(workflow: &Workflow, order: &Order) -> Result<Values, Error
         given_text(arguments, param.name()),
         workflow.choices(param),
     ) {
-        (Some(name), []) if order.writer == Writer::Person => Ok(name),
+        (Some(name), []) if terms.writer == Writer::Person => Ok(name),
         (Some(name), choices) => match choice(choices, &name) {
-            None if order.writer == Writer::Person => {
+            None if terms.writer == Writer::Person => {
                 Err(unknown(param.name(), &name, choices.iter()))
             }
             found => Ok(found.map_or(default, String::as_str).to_owned()),
@@ -243,13 +261,13 @@ pub(super) fn values(workflow: &Workflow, order: &Order) -> Result<Values, Error
     Ok(values)
 }
 
-fn size(workflow: &Workflow, order: &Order) -> (u32, u32) {
-    let (default_width, default_height) = match &order.source {
-        Some(source) => size_for(workflow, source.size.0.into(), source.size.1.into()),
+fn size(workflow: &Workflow, terms: &Terms) -> (u32, u32) {
+    let (default_width, default_height) = match terms.source {
+        Some((wide, high)) => size_for(workflow, wide.into(), high.into()),
         None => (workflow.defaults.width, workflow.defaults.height),
     };
     let side = |param, default: u32| {
-        given_number(&order.arguments, param)
+        given_number(terms.arguments, param)
             .filter(|side| *side > 0.0)
             .unwrap_or(default.into())
     };

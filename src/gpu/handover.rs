@@ -11,7 +11,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::Tenant;
+use super::{Tenant, page_jobs::Lookout};
 use crate::{
     comfy::{self, Comfy, Expectation, Hosting, SILENCE},
     config,
@@ -29,6 +29,7 @@ pub(super) struct Handover {
     pub(super) card: Mutex<Card>,
     /// Told when the upstream got the GPU from a ComfyUI that did not answer.
     pub(super) left_unfreed: Notify,
+    pub(super) lookout: Lookout,
 }
 
 /// What is known of the GPU's memory.
@@ -37,11 +38,13 @@ pub(super) struct Card {
     expected: Expectation,
     /// Whether ComfyUI has had a turn since the last handover to the upstream, so that no language model is loaded.
     is_unloaded: bool,
+    /// The newest job in ComfyUI's history when it was last freed.
+    last_job: Option<String>,
 }
 
 /// Why the upstream gets the GPU although ComfyUI may still be on it.
 #[derive(Debug, thiserror::Error)]
-enum Unfreed {
+pub(super) enum Unfreed {
     #[error("ComfyUI has answered nothing for {SILENCE:?}")]
     Silent,
     #[error("ComfyUI is still running other jobs after gpu.wait")]
@@ -68,12 +71,18 @@ impl Handover {
                 .map_err(|why| why.to_string());
             return unloaded.inspect_err(|why| tracing::error!("unloading failed: {why}"));
         }
+        self.unless_silent(self.free()).await;
+        self.card().is_unloaded = false;
+        Ok(())
+    }
+
+    /// Waits for `freeing` as long as ComfyUI answers at all.
+    pub(super) async fn unless_silent(&self, freeing: impl Future<Output = Result<(), Unfreed>>) {
         let freed = tokio::select! {
             biased;
             () = self.comfy.silence() => Err(Unfreed::Silent),
-            freed = self.free() => freed,
+            freed = freeing => freed,
         };
-        self.card().is_unloaded = false;
         match freed {
             Ok(()) | Err(Unfreed::Failed(comfy::Error::Down(_))) => {}
             Err(why) => {
@@ -83,7 +92,6 @@ impl Handover {
                 }
             }
         }
-        Ok(())
     }
 
     async fn unload(&self, mut credentials: Vec<HeaderMap>) -> Result<(), unload::Error> {
@@ -101,6 +109,7 @@ impl Handover {
             }
         };
         self.metrics.unloads.inc_by(unloaded.into());
+        self.lookout.note_unload();
         let before = match self.comfy.hosting().await {
             Ok(Hosting::Standalone | Hosting::Running) => self.comfy.memory().await,
             Ok(Hosting::Starting | Hosting::Stopped) | Err(_) => None,
@@ -111,7 +120,13 @@ impl Handover {
         Ok(())
     }
 
-    async fn free(&self) -> Result<(), Unfreed> {
+    /// The memory's figures cannot tell this while a language model is on the card too.
+    pub(super) async fn has_run_since_freed(&self) -> bool {
+        let last_job = self.comfy.last_job().await;
+        !last_job.is_ok_and(|last_job| last_job == self.card().last_job)
+    }
+
+    pub(super) async fn free(&self) -> Result<(), Unfreed> {
         match self.comfy.hosting().await {
             Ok(Hosting::Starting | Hosting::Stopped) => return Ok(()),
             // If llama-swap does run ComfyUI, a request for it would evict the language model.
@@ -120,8 +135,10 @@ impl Handover {
         }
         self.wait_until_idle().await?;
         let expected = self.card().expected;
-        let emptied = self.comfy.free(expected).await?;
+        let (last_job, emptied) = tokio::join!(self.comfy.last_job(), self.comfy.free(expected));
+        let emptied = emptied?;
         let mut card = self.card();
+        card.last_job = last_job.unwrap_or_default();
         if card.is_unloaded {
             card.expected.emptied = emptied;
         }

@@ -1,10 +1,13 @@
 //! One GPU for both servers. `docs/architecture.md` describes the turns.
 
 mod handover;
+mod idle;
+mod page_jobs;
 mod policy;
 mod scheduler;
 #[cfg(test)]
 mod simulation;
+mod warm_up;
 
 use std::{
     sync::{Arc, Mutex},
@@ -19,6 +22,8 @@ pub use scheduler::GpuLease;
 use scheduler::{Denial, Scheduler};
 use tokio::sync::{Notify, watch};
 use tokio_util::task::TaskTracker;
+use warm_up::WarmUps;
+pub use warm_up::{Arrival, Errand};
 
 use crate::{
     comfy::Comfy,
@@ -26,7 +31,7 @@ use crate::{
     metrics::Metrics,
     net::Failure,
     net::Side,
-    upstream::{Upstream, unload},
+    upstream::{self, Upstream, unload},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -61,9 +66,30 @@ impl From<Error> for Failure {
 /// Hands out leases of the GPU. When it is not shared there are none, and nobody waits.
 pub struct Gpu {
     config: config::Gpu,
-    /// A drawing brings its client's credentials, for the unload.
-    scheduler: Option<Arc<Scheduler<HeaderMap>>>,
+    turns: Option<Arc<Turns>>,
     started: Arc<Notify>,
+    warm_ups: WarmUps,
+}
+
+/// What a shared GPU takes.
+struct Turns {
+    /// A drawing brings its client's credentials, for the unload.
+    scheduler: Scheduler<HeaderMap>,
+    handover: Arc<Handover>,
+}
+
+impl Turns {
+    async fn for_upstream(&self, model: &str, headers: &HeaderMap) -> Result<GpuLease, Error> {
+        let lease = lease(&self.scheduler, Tenant::Upstream, HeaderMap::new()).await?;
+        // A handover has just cleared ComfyUI of everybody's jobs.
+        if lease.handover.is_zero() {
+            self.handover
+                .make_room_for(model, &upstream::credentials(headers))
+                .await;
+        }
+        self.handover.lookout.note_request(model);
+        Ok(lease)
+    }
 }
 
 impl Gpu {
@@ -76,8 +102,9 @@ impl Gpu {
     ) -> Self {
         let mut gpu = Self {
             config: config.clone(),
-            scheduler: None,
+            turns: None,
             started: Arc::default(),
+            warm_ups: WarmUps::default(),
         };
         if !config.share {
             return gpu;
@@ -89,19 +116,26 @@ impl Gpu {
             metrics,
             card: Mutex::default(),
             left_unfreed: Notify::new(),
+            lookout: Default::default(),
         });
         let for_driver = handover.clone();
         let (scheduler, driver) = Scheduler::new(config.wait, move |tenant, credentials| {
             for_driver.clone().run(tenant, credentials)
         });
-        let scheduler = gpu.scheduler.insert(Arc::new(scheduler)).clone();
+        let turns = gpu
+            .turns
+            .insert(Arc::new(Turns {
+                scheduler,
+                handover,
+            }))
+            .clone();
         let started = gpu.started.clone();
         tasks.spawn(async move {
             started.notified().await;
             tokio::select! {
                 () = driver => {}
-                () = revoke_when_silent(&scheduler, &handover.comfy) => {}
-                () = free_after_silence(&scheduler, &handover) => {}
+                () = revoke_when_silent(&turns.scheduler, &turns.handover.comfy) => {}
+                () = free_after_silence(&turns.scheduler, &turns.handover) => {}
             }
         });
         gpu
@@ -114,11 +148,11 @@ impl Gpu {
 
     /// None when the GPU is not shared.
     pub fn status(&self) -> Option<watch::Receiver<Status>> {
-        Some(self.scheduler.as_ref()?.status.clone())
+        Some(self.turns.as_ref()?.scheduler.status.clone())
     }
 
     pub fn is_shared(&self) -> bool {
-        self.scheduler.is_some()
+        self.turns.is_some()
     }
 
     /// Whether a request's model decides if it waits.
@@ -128,10 +162,10 @@ impl Gpu {
 
     /// Whether a request for `model` would have to wait now.
     pub fn would_hold(&self, model: &str) -> bool {
-        let Some(scheduler) = self.scheduler_for(model) else {
+        let Some(turns) = self.turns_for(model) else {
             return false;
         };
-        let now = *scheduler.status.borrow();
+        let now = *turns.scheduler.status.borrow();
         now.holder == Tenant::Comfy || now.changing_hands || now.drawings_waiting > 0
     }
 
@@ -143,38 +177,78 @@ impl Gpu {
         })
     }
 
-    fn scheduler_for(&self, model: &str) -> Option<&Scheduler<HeaderMap>> {
+    fn turns_for(&self, model: &str) -> Option<&Arc<Turns>> {
         if unload::is_ignored(&self.config, model) {
             None
         } else {
-            self.scheduler.as_deref()
+            self.turns.as_ref()
         }
     }
 
-    /// Waits until `model` may be loaded. None when it needs no lease.
-    pub async fn for_upstream(&self, model: &str) -> Result<Option<GpuLease>, Error> {
-        let Some(scheduler) = self.scheduler_for(model) else {
+    /// Whether a request for `model` takes turns with ComfyUI.
+    pub fn needs_lease(&self, model: &str) -> bool {
+        self.turns_for(model).is_some()
+    }
+
+    /// Waits until `model` may be loaded. None when it needs no lease. `headers` are the request's.
+    pub async fn for_upstream(
+        &self,
+        model: &str,
+        headers: &HeaderMap,
+        errand: Errand,
+    ) -> Result<Option<GpuLease>, Error> {
+        let Some(turns) = self.turns_for(model) else {
             return Ok(None);
         };
-        Box::pin(lease(scheduler, Tenant::Upstream, HeaderMap::new()))
-            .await
-            .map(Some)
+        self.warm_ups.note_request(model, errand);
+        Box::pin(turns.for_upstream(model, headers)).await.map(Some)
     }
 
     /// Waits until the language model is unloaded. None when the GPU is not shared.
     pub async fn for_drawing(&self, credentials: &HeaderMap) -> Result<Option<GpuLease>, Error> {
-        let Some(scheduler) = &self.scheduler else {
+        let Some(turns) = &self.turns else {
             return Ok(None);
         };
-        lease(scheduler, Tenant::Comfy, credentials.clone())
+        self.warm_ups.cancel();
+        lease(&turns.scheduler, Tenant::Comfy, credentials.clone())
             .await
             .map(Some)
     }
 
+    /// The place of the chat that has asked for the GPU last.
+    pub fn newest_chat(&self) -> Arrival {
+        self.warm_ups.newest()
+    }
+
+    /// Has `request` load `model` for the next message of `chat`, when and while nobody else wants the GPU.
+    pub fn warm_up<F: Future<Output = ()> + Send>(
+        &self,
+        chat: Arrival,
+        model: String,
+        credentials: HeaderMap,
+        request: impl Fn() -> F + Send + Sync + 'static,
+    ) {
+        let Some(turns) = self.turns_for(&model).cloned() else {
+            return;
+        };
+        self.warm_ups.start(chat, async move {
+            let attempt = || async {
+                if !turns.handover.has_page_jobs().await
+                    && let Ok(_lease) = turns.for_upstream(&model, &credentials).await
+                {
+                    request().await;
+                    turns.handover.metrics.warm_ups.inc();
+                }
+            };
+            idle::run(turns.scheduler.status.clone(), attempt).await;
+        });
+    }
+
     /// Has the turns end, once ComfyUI's work has and its memory is free.
     pub fn stop(&self) {
-        if let Some(scheduler) = &self.scheduler {
-            scheduler.stop();
+        self.warm_ups.cancel();
+        if let Some(turns) = &self.turns {
+            turns.scheduler.stop();
         }
     }
 }

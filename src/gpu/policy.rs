@@ -37,6 +37,13 @@ pub struct Status {
     pub handover: Duration,
 }
 
+impl Status {
+    /// How many pieces of work have the GPU or wait for it.
+    pub(super) fn demand(&self) -> usize {
+        self.working + self.requests_waiting + self.drawings_waiting
+    }
+}
+
 struct Waiter<W> {
     tenant: Tenant,
     since: Instant,

@@ -10,11 +10,12 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    Tenant,
-    scheduler::{Denial, Scheduler},
+    Tenant, idle,
+    scheduler::{Denial, GpuLease, Scheduler},
 };
 
 const WAIT: Duration = Duration::from_secs(120);
+const REPLY_FIRST: Duration = Duration::from_secs(5);
 
 /// The GPU as it really is, whatever the scheduler believes.
 struct World {
@@ -76,44 +77,96 @@ impl World {
         Ok(())
     }
 
-    /// A round, a review or a job. A stalled reader or a job that ignores its interrupt makes it long; a crash, short.
-    async fn work(&self, scheduler: &Scheduler<()>, tenant: Tenant) -> Result<(), Denial> {
-        let _lease = scheduler.lease(tenant, ()).await?;
+    /// The weights are on the card from now on, and the work runs until the result is dropped.
+    fn begin(&self, tenant: Tenant) -> Running<'_> {
         assert!(
             !self.loaded[tenant.other() as usize].get(),
             "both sides have the GPU"
         );
         self.loaded[tenant as usize].set(true);
         self.running[tenant as usize].update(|count| count + 1);
-        let _running = Running(&self.running[tenant as usize]);
+        Running(&self.running[tenant as usize])
+    }
+
+    /// A round, a review or a job. A stalled reader or a job that ignores its interrupt makes it long; a crash, short.
+    async fn work(&self, scheduler: &Scheduler<()>, tenant: Tenant) -> Result<GpuLease, Denial> {
+        let lease = scheduler.lease(tenant, ()).await?;
+        let _running = self.begin(tenant);
         sleep(self.time(if self.fails() { 400 } else { 20 })).await;
         if self.fails() {
             Err(Denial::Stopping)
         } else {
-            Ok(())
+            Ok(lease)
         }
+    }
+
+    /// A round that calls the tool, up to four early rounds under its lease, their drawings together, and the round
+    /// that was late, if one was.
+    async fn reply_first(&self, scheduler: &Scheduler<()>) -> Result<(), Denial> {
+        let lease = self.work(scheduler, Tenant::Upstream).await?;
+        let wanted = self.random.borrow_mut().random_range(1..=4);
+        let mut early = 0;
+        while early < wanted {
+            let _running = self.begin(Tenant::Upstream);
+            if timeout(REPLY_FIRST, sleep(self.time(6))).await.is_err() {
+                break;
+            }
+            early += 1;
+        }
+        drop(lease);
+        let drawing = async |_| self.work(scheduler, Tenant::Comfy).await.map(drop);
+        for drawn in join_all((0..wanted.min(early + 1)).map(drawing)).await {
+            drawn?;
+        }
+        if early < wanted {
+            self.work(scheduler, Tenant::Upstream).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns once a warm-up of `length` has run to its end. It must never have the GPU while others want it.
+    async fn warm_up(&self, scheduler: &Scheduler<()>, length: Duration) {
+        let attempt = || async {
+            let _lease = scheduler.lease(Tenant::Upstream, ()).await;
+            let _running = self.begin(Tenant::Upstream);
+            for _ in 0..10 {
+                sleep(length / 10).await;
+                assert_eq!(
+                    scheduler.status.borrow().demand(),
+                    1,
+                    "a warm-up did not give way"
+                );
+            }
+        };
+        idle::run(scheduler.status.clone(), attempt).await;
     }
 
     async fn user(&self, scheduler: &Scheduler<()>) {
         use Tenant::{Comfy, Upstream};
-        // A chat or a title, a /draw, a call to the tool, and one with a review and a retry.
+        // A chat or a title, a /draw, a call to the tool, one with a review and a retry, or else early rounds.
         let courses: [&[Tenant]; 4] = [
             &[Upstream],
             &[Comfy],
             &[Upstream, Comfy, Upstream],
             &[Upstream, Comfy, Upstream, Comfy, Upstream],
         ];
-        let course = courses[self.random.borrow_mut().random_range(0..courses.len())];
+        let course = courses.get(self.random.borrow_mut().random_range(0..courses.len() + 2));
         sleep(self.time(200)).await;
         let requests = async {
-            for &tenant in course {
-                match self.work(scheduler, tenant).await {
-                    Err(why) if self.failure_rate == 0.0 => {
-                        panic!("with nothing wrong, a request was refused: {why:?}")
-                    }
-                    Err(_) => return,
-                    Ok(()) => {}
-                }
+            let Some(course) = course else {
+                return self.reply_first(scheduler).await;
+            };
+            for &tenant in *course {
+                self.work(scheduler, tenant).await?;
+            }
+            Ok(())
+        };
+        let requests = async {
+            if let Err(why) = requests.await {
+                assert!(
+                    self.failure_rate > 0.0,
+                    "with nothing wrong, a request was refused: {why:?}"
+                );
             }
         };
         if self.fails() {
@@ -150,7 +203,14 @@ async fn the_sides_never_meet_no_work_is_cut_and_every_request_ends() {
         let world = World::new(seed, [0.0, 0.05, 0.3][seed as usize % 3]);
         world
             .run(async |scheduler| {
-                drop(join_all((0..1 + seed % 24).map(|_| world.user(scheduler))).await)
+                let users = join_all((0..1 + seed % 24).map(|_| world.user(scheduler)));
+                let warm_ups = async {
+                    for _ in 0..5 {
+                        sleep(world.time(60)).await;
+                        world.warm_up(scheduler, world.time(40)).await;
+                    }
+                };
+                tokio::join!(users, warm_ups);
             })
             .await;
     }
@@ -200,7 +260,7 @@ async fn an_idle_gpu_goes_back_after_30_seconds_and_stays() {
 /// Has `waiter` ask for the GPU while the other tenant does ten pieces of work at once, of which `piece` is one.
 async fn wait_behind(
     waiter: Tenant,
-    piece: impl AsyncFn(u32, super::GpuLease),
+    piece: impl AsyncFn(u32, GpuLease),
 ) -> (Result<(), Denial>, u64) {
     let (scheduler, driver) = Scheduler::new(WAIT, |_, _: Vec<()>| async { Ok(()) });
     let users = async {
@@ -229,7 +289,7 @@ async fn only_a_wait_with_no_progress_runs_out() {
     for waiter in [Tenant::Upstream, Tenant::Comfy] {
         let in_a_row = async |number, _lease| sleep(WAIT / 2 * number).await;
         assert_eq!(wait_behind(waiter, in_a_row).await, (Ok(()), 600));
-        let moving = async |steps: u32, lease: super::GpuLease| {
+        let moving = async |steps: u32, lease: GpuLease| {
             for _ in 0..steps {
                 sleep(WAIT / 2).await;
                 lease.note_progress();
@@ -268,4 +328,23 @@ async fn an_endless_stream_holds_no_chat_for_longer_than_the_wait() {
         assert_eq!(start.elapsed(), WAIT);
     };
     world.run(users).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_warm_up_costs_a_drawing_no_wait_and_is_done_afterwards() {
+    let (scheduler, driver) = Scheduler::new(WAIT, |_, _: Vec<()>| async { Ok(()) });
+    let world = World::new(0, 0.0);
+    let start = Instant::now();
+    let drawing = async {
+        sleep(Duration::from_secs(10)).await;
+        let _lease = scheduler.lease(Tenant::Comfy, ()).await.unwrap();
+        assert_eq!(start.elapsed().as_secs(), 10);
+        sleep(Duration::from_secs(20)).await;
+    };
+    let users = async {
+        tokio::join!(world.warm_up(&scheduler, Duration::from_secs(100)), drawing);
+        assert_eq!(start.elapsed().as_secs(), 131);
+        scheduler.stop();
+    };
+    tokio::join!(biased; driver, users);
 }

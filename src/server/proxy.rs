@@ -13,14 +13,14 @@ use super::{body, form::Form};
 use crate::{
     app::App,
     chat::MAX_BODY,
-    gpu,
+    gpu::{self, Errand},
     net::{Failure, Response, header},
     tasks,
     upstream::{Payload, forward},
     wire::json::{Document, Shape},
 };
 
-/// POSTs that load no model: those of llama-swap, Ollama, llama.cpp and LM App.
+/// POSTs that load no model: those of llama-swap, Ollama, llama.cpp and LM Studio.
 const ADMIN: &[&str] = &[
     "/v1/streams/lookup",
     "/v1/chat/completions/control",
@@ -139,7 +139,10 @@ pub(super) async fn handle(
     };
     let mut lease = None;
     if takes_turn {
-        lease = app.gpu.for_upstream(&model.unwrap_or_default()).await?;
+        lease = app
+            .gpu
+            .for_upstream(&model.unwrap_or_default(), &head.headers, Errand::Chat)
+            .await?;
     }
     let response = app
         .upstream

@@ -23,6 +23,8 @@ pub struct Abilities {
     pub swallows_images: bool,
     /// A review was refused for its image. No success has borne that out, so chats do not go by it.
     pub cannot_review: bool,
+    /// A round took longer than `gpu.reply_first`, so drawings do not wait for its replies.
+    pub replies_slowly: bool,
     asked: bool,
 }
 

@@ -60,7 +60,7 @@ pub fn outbound(headers: &mut HeaderMap) {
 }
 
 /// Takes a response's headers, fit for the client.
-pub fn take_headers(response: &mut super::Response) -> HeaderMap {
+pub fn take_headers<B>(response: &mut hyper::Response<B>) -> HeaderMap {
     let mut headers = std::mem::take(response.headers_mut());
     scrub(&mut headers, |name| {
         name == "set-cookie" || name.starts_with("access-control-")

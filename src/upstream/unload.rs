@@ -168,7 +168,8 @@ pub fn is_ignored(config: &config::Gpu, model: &str) -> bool {
 }
 
 impl Upstream {
-    async fn list(
+    /// What a server of this kind has loaded. None if it is not of this kind.
+    pub async fn list(
         &self,
         kind: Kind,
         credentials: &HeaderMap,

@@ -126,6 +126,8 @@ pub const BLIND_AND_STRUCTURED: &str =
 
 pub const WAITING_FOR_GPU: &str = "Waiting for the GPU";
 pub const WAITING_FOR_ANSWERS: &str = "Waiting for other answers to finish";
+pub const WRITING_CALL: &str = "Writing the prompt";
+pub const REPLYING_FIRST: &str = "Writing the reply, while the language model is loaded";
 pub const UNLOADING: &str = "Unloading the language model";
 pub const LOADING: &str = "Loading the language model";
 pub const STARTING: &str = "Starting ComfyUI";

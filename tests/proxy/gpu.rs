@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::prelude::*;
 
-async fn shared(kind: Kind, settings: &str) -> Rig {
+pub(crate) async fn shared(kind: Kind, settings: &str) -> Rig {
     let rig = Rig::prepare(&format!("gpu.share = true\n{settings}"));
     rig.upstream.setup().kind = kind;
     let rig = rig.run().await;
@@ -15,7 +15,7 @@ async fn shared(kind: Kind, settings: &str) -> Rig {
 
 /// Asserts that nothing went wrong, and returns the number of unloads.
 #[track_caller]
-fn unloads(rig: &Rig) -> usize {
+pub(crate) fn unloads(rig: &Rig) -> usize {
     let card = rig.card.lock().unwrap();
     assert_eq!(card.violations, [""; 0]);
     card.unloads
@@ -202,7 +202,7 @@ async fn what_a_killed_process_left_on_the_gpu_is_freed_by_the_next() {
 
 #[tokio::test]
 async fn the_picture_reaches_the_client_before_the_model_is_loaded_again() {
-    let rig = shared(Kind::LlamaSwap, "").await;
+    let rig = shared(Kind::LlamaSwap, "gpu.reply_first = '0s'").await;
     let _never = rig.comfy.hang_at("/free");
     let mut response = rig
         .post(CHAT, &streamed(&[user("draw a fox")]))
@@ -396,7 +396,10 @@ async fn chat_goes_ahead_of_a_comfyui_that_is_silent_at_any_stage() {
         let hang = rig.comfy.hang_at(stage);
         let drawing = rig.begin("/draw a fox");
         until(stage, || rig.comfy.was_asked(stage)).await;
-        assert_has(rig.say("hi").await.whole("stop").text, &["stand-in"]);
+        // The drawing's connection may have been idle for just as long as drawthru allows.
+        let chat = crate::support::client().post(rig.url(CHAT));
+        let chat = answer_to(chat.json(&streamed(&[user("hi")]))).await;
+        assert_has(chat.whole("stop").text, &["stand-in"]);
         assert_has(rig.log(), &["the upstream gets the GPU anyway"]);
         hang.cancel();
         drawing.await.unwrap().link();

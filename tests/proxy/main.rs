@@ -22,10 +22,12 @@ mod import;
 mod memory;
 mod properties;
 mod refusals;
+mod reply_first;
 mod review;
 mod rig;
 mod shapes;
 mod transparency;
+mod warm_up;
 mod workflows;
 mod written_calls;
 
@@ -39,7 +41,7 @@ mod prelude {
         rig::*,
         support::{
             comfy::{Fate, paint},
-            model::{event, obliging, says, stream},
+            model::{event, obliging, one_by_one, says, stream},
             until,
             upstream::{Kind, Reply, Request, Step},
         },

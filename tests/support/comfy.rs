@@ -46,6 +46,8 @@ pub struct World {
     pub models: Vec<String>,
     pub architectures: HashMap<String, &'static str>,
     pub fates: VecDeque<Fate>,
+    /// A job whose graph has this text fails.
+    pub fails_on: Option<&'static str>,
     pub step_time: Duration,
     pub no_socket: bool,
     /// Paths whose next request gets a 502.
@@ -71,6 +73,7 @@ pub struct World {
     pub running: Option<String>,
     pub finished_at: Option<std::time::Instant>,
     history: HashMap<String, Value>,
+    last_job: Option<String>,
     sockets: HashMap<String, mpsc::UnboundedSender<String>>,
     cache: Option<(Value, Value)>,
     interrupt: CancellationToken,
@@ -131,6 +134,7 @@ impl Comfy {
             .route("/models/{folder}", get(async |s: S, Path(folder): Path<String>| Json(s.world().folder(&folder))))
             .route("/system_stats", get(async |s: S| Json(s.world().stats())))
             .route("/view", get(async |s: S, q: Q| s.world().view(&q["filename"])))
+            .route("/history", get(async |s: S| Json(s.world().last_job.as_ref().map_or(json!({}), |id| json!({id: {}})))))
             .route(
                 "/history/{id}",
                 get(async |s: S, Path(id): Path<String>| {
@@ -266,12 +270,13 @@ impl Shared {
                     .extend(clash.then_some("ComfyUI ran while a model had the GPU"));
                 card.comfy = true;
                 drop(card);
-                (
-                    id,
-                    request,
-                    world.fates.pop_front().unwrap_or_default(),
-                    world.interrupt.clone(),
-                )
+                let fate = match world.fails_on {
+                    Some(text) if request.to_string().contains(text) => {
+                        Fate::Raises("ValueError", "no")
+                    }
+                    _ => world.fates.pop_front().unwrap_or_default(),
+                };
+                (id, request, fate, world.interrupt.clone())
             };
             let tell = |kind: &str, mut data: Value| {
                 data["prompt_id"] = id.clone().into();
@@ -317,7 +322,8 @@ impl Shared {
                 world
                     .history
                     .insert(id.clone(), json!({"outputs": outputs, "status": status}));
-                (world.running, world.finished_at) = (None, Some(std::time::Instant::now()));
+                world.last_job = world.running.take();
+                world.finished_at = Some(std::time::Instant::now());
             }
             tell("executing", json!({"node": null}));
         }

@@ -109,6 +109,25 @@ pub fn obliging(request: &Request) -> Reply {
     }
 }
 
+/// A model that draws `count` pictures, one in each round, and says after each whether it was drawn.
+pub fn one_by_one(request: &Request, count: usize) -> Reply {
+    let newest_first = request.messages().iter().rev();
+    let this_answer = newest_first.take_while(|message| message["role"] != "user");
+    let done = this_answer
+        .filter(|message| message["role"] == "tool")
+        .count();
+    let text = match request.last() {
+        ("tool", result) if result.starts_with("Done") => format!("Drew {done}."),
+        ("tool", _) => format!("Missed {done}."),
+        _ => String::new(),
+    };
+    let next = [(
+        "draw_picture",
+        json!({"prompt": format!("number {}", done + 1)}),
+    )];
+    says(request, &text, if done < count { &next } else { &[] })
+}
+
 impl Reply {
     /// With a pause before each piece.
     pub fn paced(self, pause: Duration) -> Self {

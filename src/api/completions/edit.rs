@@ -54,6 +54,14 @@ impl Request {
             let choice = json!({"type": "function", "function": {"name": name}});
             splices.set(root, "tool_choice", [choice.to_string().into()]);
         }
+        if let Some(limit) = edits.max_tokens {
+            // Every server knows the first name, and some prefer another if it is there.
+            for name in ["max_tokens", "max_completion_tokens", "n_predict"] {
+                if name == "max_tokens" || root.get(name).is_some() {
+                    splices.set(root, name, [limit.to_string().into()]);
+                }
+            }
+        }
         splices.finish()
     }
 

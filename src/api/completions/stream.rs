@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{ANSWER, Frame, FrameKind, Usage, first_choice, new_id, write_call, write_finish};
 use crate::{
-    api::{self, EndedBy, Finish, Keep, Reasoning, ToolCall},
+    api::{self, Activity, EndedBy, Finish, Keep, Reasoning, ToolCall},
     wire::{
         json::{self, Document, Json, quote},
         sse,
@@ -181,6 +181,14 @@ impl StreamWriter {
     /// Reasoning of our own.
     pub fn thought(&mut self, text: &str) {
         self.delta(json!({"reasoning_content": text}));
+    }
+
+    /// Writes Open WebUI's status line, which stands above the answer.
+    pub fn status(&mut self, line: &str, activity: Activity) {
+        let is_over = activity == Activity::Over;
+        let mut chunk = self.chunk(json!({}), None);
+        chunk["event"] = json!({"type": "status", "data": {"description": line, "done": is_over, "hidden": is_over}});
+        self.event(&chunk.to_string());
     }
 
     /// Writes reasoning that was not passed on as it came.

@@ -177,6 +177,7 @@ impl Job {
             writer: Writer::Model,
             reviewer: studio.reviewer(None),
             credentials: upstream::credentials(&self.headers),
+            promise: None,
         })
     }
 

@@ -1,0 +1,253 @@
+//! The calls that the model has made to our tools in one round, and what is to be done about each.
+
+use std::{collections::HashSet, sync::Arc};
+
+use serde_json::Value;
+
+use super::{conversation::Conversation, gate::Round, markup, replay::Exchange};
+use crate::{
+    api::{Finish, Role},
+    config,
+    draw::{self, Arguments, Drawing, Promise},
+    pictures::{Call, Caller, Id, Origin},
+    tasks,
+    wording::{model as to_model, tool, user as to_user},
+};
+
+/// What an answer has drawn so far, or will have if its promises are kept.
+#[derive(Clone, Default)]
+pub(super) struct Ledger {
+    /// With their sizes, where those are known.
+    pub pictures: Vec<(Id, Option<(u32, u32)>)>,
+    prompts: HashSet<String>,
+    seeds: Vec<u64>,
+    /// The arguments of the calls that failed.
+    pub failed: HashSet<String>,
+    /// Somebody has stopped a job in ComfyUI, so no further one is started.
+    pub was_interrupted: bool,
+}
+
+impl Ledger {
+    pub(super) fn note_drawing(&mut self, prompt: &str, seed: Option<u64>) {
+        self.prompts.insert(gist(prompt));
+        self.seeds.extend(seed);
+    }
+
+    pub(super) fn ids(&self) -> impl Iterator<Item = Id> {
+        self.pictures.iter().map(|(id, _)| *id)
+    }
+}
+
+/// What the model asks for in one call.
+#[derive(Default)]
+pub(super) struct Wish {
+    pub arguments: Arguments,
+    /// What the model has been told of it already.
+    pub promise: Option<Promise>,
+}
+
+/// What is to be done about one call.
+pub(super) enum Task {
+    Draw(Wish),
+    Started(Drawing),
+    /// An edit starts in its turn, since its source may be the picture before it.
+    Edit(Wish),
+    /// Nothing is drawn, and the model is told this.
+    Answer(String),
+    Repeat,
+    /// The user is told this too, once.
+    OverLimit(String),
+    /// It fails for this reason.
+    Refused(&'static str),
+}
+
+/// How the round that made a batch left the answer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Outlook {
+    /// The model waits for the results.
+    Open,
+    /// The model ran out of tokens.
+    Cut,
+    /// The client has calls of its own to run, and will ask again.
+    ClientsTurn,
+    OnlyRepeats,
+}
+
+pub(super) struct Batch {
+    /// The calls' results are filled in as they come.
+    pub exchange: Exchange,
+    /// One for each call.
+    pub tasks: Vec<Task>,
+    outlook: Outlook,
+}
+
+/// What a batch came to.
+pub(super) struct Settled {
+    pub exchange: Exchange,
+    pub new_pictures: usize,
+    /// Set if the answer ends here.
+    pub finish: Option<Finish>,
+}
+
+impl Batch {
+    /// The batch with these results, once it has given `new_pictures`.
+    pub(super) fn settle(
+        &self,
+        results: Vec<String>,
+        new_pictures: usize,
+        settings: &config::Draw,
+    ) -> Settled {
+        let mut exchange = self.exchange.clone();
+        for (call, result) in exchange.calls.iter_mut().zip(results) {
+            call.result = result;
+        }
+        let finish = match self.outlook {
+            Outlook::Cut => Some(Finish::OutOfTokens),
+            Outlook::ClientsTurn => Some(Finish::Calls),
+            Outlook::OnlyRepeats => Some(Finish::Stop),
+            Outlook::Open if new_pictures > 0 && !settings.reply_after => Some(Finish::Stop),
+            Outlook::Open => None,
+        };
+        Settled {
+            exchange,
+            new_pictures,
+            finish,
+        }
+    }
+}
+
+/// Makes batches of rounds. It starts nothing and tells nobody, so it can be asked about rounds that may be thrown away.
+pub(super) struct Planner<'p> {
+    pub conversation: &'p Arc<Conversation>,
+    pub caller: &'p Caller,
+    pub max_pictures: usize,
+    pub ledger: &'p Ledger,
+}
+
+impl Planner<'_> {
+    pub(super) async fn plan(&self, round: Round) -> Batch {
+        let mut origin = Origin {
+            model: self.conversation.request.model.clone(),
+            reasoning: round.reasoning,
+            ..Origin::new(self.caller)
+        };
+        let is_cut = round.finish == Some(Finish::OutOfTokens);
+        let toolbox = &self.conversation.toolbox;
+        let mut room = self.max_pictures.saturating_sub(self.ledger.pictures.len());
+        let mut calls = Vec::new();
+        let mut tasks = Vec::new();
+        for made in round.ours {
+            let id = Call::new_id();
+            origin.reasoning.rename_call(&made.id, &id);
+            // Arguments that are not JSON would make the server refuse the next round.
+            let (parsed, arguments) = parse_arguments(&made.arguments)
+                .map_or((None, "{}".into()), |(parsed, text)| (Some(parsed), text));
+            tasks.push(match parsed {
+                _ if toolbox.find(&made.name).is_none() => {
+                    Task::Answer(to_model::no_such_tool(&made.name, &toolbox.ours))
+                }
+                None if is_cut => Task::Refused(to_user::CUT_SHORT),
+                _ if self.ledger.was_interrupted || self.ledger.failed.contains(&arguments) => {
+                    Task::Repeat
+                }
+                None => Task::Refused(to_user::BAD_ARGUMENTS),
+                Some(arguments) => self.task(&made.name, arguments, &mut room).await,
+            });
+            calls.push(Call {
+                id,
+                name: made.name,
+                arguments,
+                result: String::new(),
+                signature: made.signature,
+            });
+        }
+        let outlook = if is_cut {
+            Outlook::Cut
+        } else if !round.theirs.is_empty() {
+            Outlook::ClientsTurn
+        } else if tasks.iter().all(|task| matches!(task, Task::Repeat)) {
+            Outlook::OnlyRepeats
+        } else {
+            Outlook::Open
+        };
+        // The client's copy of the text has had whatever was open closed, and a later turn must replay the same bytes.
+        let text = [round.text.as_str(), &markup::gap_after(&round.text)].concat();
+        Batch {
+            exchange: Exchange {
+                text,
+                calls,
+                origin,
+            },
+            tasks,
+            outlook,
+        }
+    }
+
+    async fn task(&self, name: &str, mut arguments: Arguments, room: &mut usize) -> Task {
+        let prompt = draw::given_text(&arguments, "prompt");
+        if prompt.is_some_and(|prompt| self.ledger.prompts.contains(&gist(&prompt))) {
+            return Task::Repeat;
+        }
+        if *room == 0 {
+            return Task::OverLimit(to_user::too_many_pictures(self.max_pictures));
+        }
+        *room -= 1;
+        match draw::given_seed(&arguments) {
+            Some(seed) if self.knows_seed(seed).await => {}
+            _ => drop(arguments.remove("seed")),
+        }
+        let wish = Wish {
+            arguments,
+            promise: None,
+        };
+        if name == tool::EDIT_NAME {
+            Task::Edit(wish)
+        } else {
+            Task::Draw(wish)
+        }
+    }
+
+    /// Small models send the same made-up seed every time, and Regenerate would never give another picture.
+    async fn knows_seed(&self, seed: u64) -> bool {
+        let mut records = self.conversation.records.values();
+        if self.ledger.seeds.contains(&seed) || records.any(|record| record.seed() == Some(seed)) {
+            return true;
+        }
+        let conversation = self.conversation.clone();
+        tasks::by_size(conversation.size(), move || {
+            let digits = seed.to_string();
+            let turns = conversation
+                .request
+                .turns()
+                .filter(|turn| matches!(turn.role(), Role::User | Role::System));
+            turns.flat_map(|turn| turn.texts()).any(|text| {
+                text.decode()
+                    .split(|c: char| !c.is_ascii_digit())
+                    .any(|number| number == digits)
+            })
+        })
+        .await
+    }
+}
+
+/// A prompt without what small models vary when they repeat a call.
+fn gist(prompt: &str) -> String {
+    let lower = prompt.to_lowercase();
+    let words = lower.split(|c: char| c.is_whitespace() || c.is_ascii_punctuation());
+    words
+        .filter(|word| !word.is_empty())
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+/// The arguments, and their text. Some servers encode them twice.
+fn parse_arguments(text: &str) -> Option<(Arguments, String)> {
+    if text.len() > 8 * draw::MAX_PROMPT {
+        return None;
+    }
+    match serde_json::from_str(text).ok()? {
+        Value::Object(arguments) => Some((arguments, text.to_owned())),
+        Value::String(inner) => parse_arguments(&inner),
+        _ => None,
+    }
+}

@@ -1,0 +1,115 @@
+//! Jobs from ComfyUI's own page take no turn, so the language model looks out for them before it is loaded.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use hyper::header::HeaderMap;
+
+use super::handover::{Handover, Unfreed};
+use crate::{
+    comfy::{self, Hosting},
+    upstream::unload::{self, Kind},
+};
+
+/// What is known of the upstream since it was last unloaded.
+#[derive(Default)]
+struct Known {
+    /// The name in the last request that was let through. The upstream's list may have another for the same model.
+    last_model: Option<String>,
+    listing: Listing,
+}
+
+#[derive(Clone, Copy, Default)]
+enum Listing {
+    #[default]
+    Untried,
+    Of(Kind),
+    /// The upstream does not tell what it has loaded.
+    Missing,
+}
+
+#[derive(Default)]
+pub(super) struct Lookout {
+    known: Mutex<Known>,
+    /// Held while ComfyUI is being cleared, so that requests that come together do it once.
+    clearing: tokio::sync::Mutex<()>,
+}
+
+impl Lookout {
+    fn known(&self) -> MutexGuard<'_, Known> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn note_unload(&self) {
+        *self.known() = Known::default();
+    }
+
+    pub(super) fn note_request(&self, model: &str) {
+        self.known().last_model = Some(model.to_owned());
+    }
+}
+
+impl Handover {
+    /// Returns once a request for `model` can go ahead. Its name is empty if it is not known.
+    pub(super) async fn make_room_for(&self, model: &str, credentials: &HeaderMap) {
+        if !self.is_loaded(model, credentials).await {
+            let _clearing = self.lookout.clearing.lock().await;
+            self.unless_silent(self.clear_page_jobs()).await;
+        }
+    }
+
+    /// Whether somebody is drawing on ComfyUI's page, as far as can be told.
+    pub(super) async fn has_page_jobs(&self) -> bool {
+        matches!(self.comfy.hosting().await, Ok(Hosting::Standalone))
+            && matches!(self.comfy.is_idle().await, Ok(false))
+    }
+
+    async fn is_loaded(&self, model: &str, credentials: &HeaderMap) -> bool {
+        let was_last = self.lookout.known().last_model.as_deref() == Some(model);
+        let Some(loaded) = self.loaded_models(credentials).await else {
+            return was_last;
+        };
+        let is_it = |name: &String| {
+            was_last
+                || model.is_empty()
+                || name.trim_end_matches(":latest") == model.trim_end_matches(":latest")
+        };
+        loaded
+            .iter()
+            .any(|name| is_it(name) && !unload::is_ignored(&self.config, name))
+    }
+
+    async fn loaded_models(&self, credentials: &HeaderMap) -> Option<Vec<String>> {
+        let listing = self.lookout.known().listing;
+        match listing {
+            Listing::Missing => None,
+            Listing::Of(kind) => self.upstream.list(kind, credentials).await.ok()?,
+            Listing::Untried => match self.upstream.loaded(credentials).await {
+                Ok((kind, models)) => {
+                    self.lookout.known().listing = Listing::Of(kind);
+                    Some(models)
+                }
+                Err(unload::Error::UnknownKind) => {
+                    self.lookout.known().listing = Listing::Missing;
+                    None
+                }
+                Err(_) => None,
+            },
+        }
+    }
+
+    async fn clear_page_jobs(&self) -> Result<(), Unfreed> {
+        // llama-swap stops its own ComfyUI for the language model.
+        if self.comfy.hosting().await? != Hosting::Standalone {
+            return Ok(());
+        }
+        // An error here is no sign of a job, and a chat is not held for it.
+        let is_idle = match self.comfy.is_idle().await {
+            Err(comfy::Error::Slow) => false,
+            looked => looked?,
+        };
+        if is_idle && !self.has_run_since_freed().await {
+            return Ok(());
+        }
+        self.free().await
+    }
+}
