@@ -26,6 +26,8 @@ mod reply_first;
 mod review;
 mod rig;
 mod shapes;
+#[cfg(target_os = "linux")]
+mod tls;
 mod transparency;
 mod warm_up;
 mod workflows;
