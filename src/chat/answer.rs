@@ -261,7 +261,6 @@ impl Answer {
 
     /// Writes the ending, and returns all that has not been taken.
     pub fn finish(mut self, finish: &Finish) -> Bytes {
-        self.end_status();
         match &mut self.writer {
             Writer::Stream(stream) => {
                 stream.finish(finish, self.usage);

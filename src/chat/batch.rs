@@ -9,7 +9,7 @@ use crate::{
     api::{Finish, Role},
     config,
     draw::{self, Arguments, Drawing, Promise},
-    pictures::{Call, Caller, Id, Origin},
+    pictures::{Call, Caller, Id, Origin, Picture},
     tasks,
     wording::{model as to_model, tool, user as to_user},
 };
@@ -42,12 +42,15 @@ impl Ledger {
 #[derive(Default)]
 pub(super) struct Wish {
     pub arguments: Arguments,
+    /// The picture to edit, once it is known.
+    pub source: Option<Picture>,
     /// What the model has been told of it already.
     pub promise: Option<Promise>,
 }
 
 /// What is to be done about one call.
 pub(super) enum Task {
+    /// It can start at any time.
     Draw(Wish),
     Started(Drawing),
     /// An edit starts in its turn, since its source may be the picture before it.
@@ -198,7 +201,7 @@ impl Planner<'_> {
         }
         let wish = Wish {
             arguments,
-            promise: None,
+            ..Wish::default()
         };
         if name == tool::EDIT_NAME {
             Task::Edit(wish)

@@ -66,7 +66,7 @@ impl Scout<'_> {
             ..
         } = self.services;
         let name = &self.conversation.request.model;
-        let has_lost_gpu = gpu.needs_lease(name) && !self.model.has_lease();
+        let has_lost_gpu = gpu.needs_lease(name) && self.model.lease().is_none();
         if config.gpu.reply_first.is_zero() || has_lost_gpu {
             Timing::After
         } else if !(gpu.needs_lease(name) || studio.may_be_evicted()) {
@@ -95,9 +95,14 @@ impl Scout<'_> {
             let Some(foreseen) = self.tools.foresee(last, &mut ledger).await else {
                 break;
             };
-            let has_nothing_to_draw = rounds.is_empty() && foreseen.new_pictures == 0;
+            let has_nothing_to_draw = promised.is_empty() && foreseen.new_pictures == 0;
             if foreseen.finish.is_some() || has_nothing_to_draw {
                 break;
+            }
+            if let Some(lease) = self.model.lease() {
+                // They cannot run before the lease ends, but from now on no other chat gets ahead of them.
+                self.tools.start_all(last);
+                lease.note_progress();
             }
             let told = foreseen.exchange;
             promised.push(told.clone());
@@ -136,11 +141,17 @@ impl Scout<'_> {
     ) -> Option<(hyper::Response<Bytes>, Round)> {
         let hear = async { reading::keep(request.await.ok()?, &self.conversation.toolbox).await };
         let limit = self.services.config.gpu.reply_first;
-        timeout(limit, hear).await.unwrap_or_else(|_| {
-            tracing::info!("a reply took longer than gpu.reply_first, so for a while this model replies after its pictures");
+        let heard = timeout(limit, hear).await;
+        // Behind somebody else's answer, any model is late.
+        if heard.is_err() && !self.services.gpu.is_crowded() {
+            tracing::info!(
+                "a reply took longer than gpu.reply_first, so for a while this model replies after its pictures"
+            );
             let model = &self.conversation.request.model;
-            self.services.upstream.learn(model, |abilities| abilities.replies_slowly = true);
-            None
-        })
+            self.services
+                .upstream
+                .learn(model, |abilities| abilities.replies_slowly = true);
+        }
+        heard.ok()?
     }
 }

@@ -57,7 +57,7 @@ use crate::{
     api::{Finish, Framing},
     config::{Config, Delivery},
     draw::{Arguments, Catalog, Studio},
-    gpu::{self, Errand, Gpu},
+    gpu::{self, Gpu},
     metrics::Metrics,
     net::{
         self, Failure, Response,
@@ -165,10 +165,7 @@ async fn pass_on(
             format!("the request has more than {excess}"),
         ));
     }
-    let lease = services
-        .gpu
-        .for_upstream("", &client.headers, Errand::Chat)
-        .await?;
+    let lease = services.gpu.for_upstream("", &client.headers).await?;
     let response = services
         .upstream
         .send(
@@ -379,6 +376,7 @@ impl Chat<'_> {
 
     async fn without_model(&mut self, typed: Result<Arguments, &str>) -> Result<Outcome, Stop> {
         self.services.studio.vouch_for(&self.client.headers).await?;
+        self.services.gpu.note_direct_drawing();
         if self.output.answer.framing() == Framing::Stream {
             self.output.outlet.open();
         }

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     api::{Framing, Role},
-    gpu::{self, Arrival, Errand, GpuLease},
+    gpu::{self, Arrival, GpuLease},
     net::{self, Failure},
     tasks,
     upstream::{self, Payload, forward},
@@ -38,7 +38,7 @@ pub(super) struct Model<'c> {
     images_told: Images,
     /// Kept after a round that has called our tools, so that early rounds find the model loaded.
     lease: Option<GpuLease>,
-    /// When this answer last had the GPU.
+    /// When this answer last asked for the GPU.
     arrival: Arrival,
     /// Whether a picture has been drawn since then.
     is_unloaded: bool,
@@ -79,8 +79,8 @@ impl<'c> Model<'c> {
         self.exchanges.push(exchange);
     }
 
-    pub(super) fn has_lease(&self) -> bool {
-        self.lease.is_some()
+    pub(super) fn lease(&self) -> Option<&GpuLease> {
+        self.lease.as_ref()
     }
 
     /// Lets the drawings have the GPU.
@@ -196,12 +196,10 @@ impl<'c> Model<'c> {
         if !gpu.needs_lease(model) {
             return Ok(None);
         }
-        let errand = if self.conversation.intent == Intent::SideRequest {
-            Errand::Aside
-        } else {
-            Errand::Chat
-        };
-        let lease = Box::pin(gpu.for_upstream(model, &self.client.headers, errand));
+        if self.conversation.intent != Intent::SideRequest {
+            self.arrival = gpu.note_chat(model);
+        }
+        let lease = Box::pin(gpu.for_upstream(model, &self.client.headers));
         let lease = if output.answer.framing() == Framing::Stream {
             if gpu.would_hold(model) {
                 output.keep_alive(HEADERS_WAIT);
@@ -214,11 +212,14 @@ impl<'c> Model<'c> {
         } else {
             lease.await?
         };
-        if output.outlet.is_open() {
+        let was_unloaded = lease
+            .as_ref()
+            .is_some_and(|lease| !lease.handover.is_zero());
+        if was_unloaded || output.outlet.is_open() {
             output.answer.status(to_user::LOADING);
             output.flush();
         }
-        self.arrival = gpu.newest_chat();
+
         self.is_unloaded = false;
         Ok(lease)
     }

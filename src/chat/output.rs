@@ -101,6 +101,8 @@ impl Output {
     }
 
     pub(super) async fn end(mut self, outcome: Result<Finish, Stop>) -> Exit {
+        self.answer.end_status();
+        self.flush();
         let ending = match outcome {
             Ok(finish) if self.answer.author() == Author::Us => return self.finish(&finish),
             Ok(_) => return Exit::Complete,

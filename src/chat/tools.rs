@@ -73,8 +73,12 @@ impl<'c> Tools<'c> {
             results.push(match task {
                 Task::Draw(wish) => self.promise(wish, None, ledger)?,
                 Task::Edit(wish) => {
-                    let size = self.source_size(&wish.arguments, ledger).await?;
-                    self.promise(wish, Some(size), ledger)?
+                    let size = self.find_source(wish, ledger).await?;
+                    let result = self.promise(wish, Some(size), ledger)?;
+                    if wish.source.is_some() {
+                        *task = Task::Draw(mem::take(wish));
+                    }
+                    result
                 }
                 Task::Answer(result) => result.clone(),
                 Task::Repeat => to_model::REPEAT.into(),
@@ -109,23 +113,34 @@ impl<'c> Tools<'c> {
         Some(wish.promise.insert(promise).tool_result())
     }
 
-    /// The size of the picture that an edit means, which may itself be only promised.
-    async fn source_size(&self, arguments: &Arguments, ledger: &Ledger) -> Option<(u32, u32)> {
-        let source = sources::find(self.conversation, ledger.ids(), arguments)
-            .ok()?
-            .source;
-        let is_source = |drawn: Id| matches!(source, Source::Drawn { id, .. } if id == drawn);
-        match ledger.pictures.iter().find(|(id, _)| is_source(*id)) {
-            Some((_, size)) => *size,
-            None => Some(sources::load(source, &self.services.store).await.ok()?.size),
+    /// The size of the picture that an edit means. The wish gets that picture, unless it is one of this answer's or the
+    /// user must first be told of a dead link.
+    async fn find_source(&self, wish: &mut Wish, ledger: &Ledger) -> Option<(u32, u32)> {
+        let found = sources::find(self.conversation, ledger.ids(), &wish.arguments).ok()?;
+        let is_source = |drawn: Id| matches!(found.source, Source::Drawn { id, .. } if id == drawn);
+        if let Some((_, size)) = ledger.pictures.iter().find(|(id, _)| is_source(*id)) {
+            return *size;
         }
+        let picture = sources::load(found.source, &self.services.store)
+            .await
+            .ok()?;
+        let size = picture.size;
+        if !found.skips_dead_link {
+            wish.source = Some(picture);
+        }
+        Some(size)
     }
 
     /// Starts the batch's drawings. Those that start together share one turn on the GPU.
     pub(super) fn start_all(&self, batch: &mut Batch) {
         for task in &mut batch.tasks {
-            if let Task::Draw(wish) = task {
-                *task = Task::Started(self.start(mem::take(wish), None, Writer::Model));
+            match task {
+                Task::Draw(wish) => {
+                    *task = Task::Started(self.start(mem::take(wish), Writer::Model))
+                }
+                // What it has waited for so far is this answer's own early rounds.
+                Task::Started(drawing) => drawing.skip_report(),
+                _ => {}
             }
         }
     }
@@ -147,7 +162,7 @@ impl<'c> Tools<'c> {
         batch.settle(results, new_pictures, &self.services.config.draw)
     }
 
-    fn start(&self, wish: Wish, source: Option<Picture>, writer: Writer) -> Drawing {
+    fn start(&self, wish: Wish, writer: Writer) -> Drawing {
         let studio = &self.services.studio;
         let reviewer = match writer {
             Writer::Model => studio.reviewer(Some(&self.conversation.request.model)),
@@ -155,7 +170,7 @@ impl<'c> Tools<'c> {
         };
         studio.draw(Order {
             arguments: wish.arguments,
-            source,
+            source: wish.source,
             writer,
             reviewer,
             credentials: upstream::credentials(&self.client.headers),
@@ -182,10 +197,18 @@ impl<'c> Tools<'c> {
             }
             Task::Refused(why) => Err(why.to_owned()),
             Task::Started(drawing) => Ok(drawing),
-            Task::Draw(wish) => Ok(self.start(wish, None, Writer::Model)),
+            Task::Draw(wish) => Ok(self.start(wish, Writer::Model)),
             Task::Edit(wish) => {
                 let source = self.source(&wish.arguments, output).await;
-                source.map(|source| self.start(wish, Some(source), Writer::Model))
+                source.map(|source| {
+                    self.start(
+                        Wish {
+                            source: Some(source),
+                            ..wish
+                        },
+                        Writer::Model,
+                    )
+                })
             }
         };
         self.complete(drawing, call, origin, output).await
@@ -208,11 +231,12 @@ impl<'c> Tools<'c> {
             Purpose::Edit => self.source(&arguments, output).await.map(Some),
             Purpose::Draw => Ok(None),
         };
-        let wish = Wish {
+        let wish = source.map(|source| Wish {
             arguments,
+            source,
             promise: None,
-        };
-        let drawing = source.map(|source| self.start(wish, source, Writer::Person));
+        });
+        let drawing = wish.map(|wish| self.start(wish, Writer::Person));
         self.complete(drawing, &call, &Origin::new(&self.client.caller), output)
             .await;
     }

@@ -174,6 +174,11 @@ pub struct Drawing {
 }
 
 impl Drawing {
+    /// Passes over the progress so far.
+    pub fn skip_report(&mut self) {
+        self.progress.mark_unchanged();
+    }
+
     /// Waits for the picture, reporting on the way.
     pub async fn finish(mut self, mut report: impl FnMut(Progress)) -> Result<Finished, Error> {
         loop {

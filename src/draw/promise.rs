@@ -60,11 +60,11 @@ impl Promise {
 #[derive(Clone, Copy)]
 struct Habit {
     pictures: usize,
-    /// Whether its pictures have the width and height that it is given.
+    /// Whether its pictures have always had the width and height that it was given.
     keeps_size: bool,
 }
 
-/// Each workflow's habit, as its last drawing showed it. So a batch or an upscaler breaks only one promise.
+/// Each workflow's habit, as its drawings have shown it. So a batch or an upscaler breaks only one promise.
 #[derive(Default)]
 pub struct Habits(Mutex<HashMap<String, Habit>>);
 
@@ -72,7 +72,8 @@ impl Habits {
     pub(super) fn note(&self, finished: &Finished) {
         let habit = Habit {
             pictures: finished.pictures.len() + finished.lost.len(),
-            keeps_size: given_size(&finished.values) == Some(finished.pictures[0].1.size),
+            keeps_size: self.of(&finished.workflow).keeps_size
+                && given_size(&finished.values) == Some(finished.pictures[0].1.size),
         };
         let mut habits = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         habits.insert(finished.workflow.clone(), habit);

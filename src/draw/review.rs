@@ -7,7 +7,6 @@ use serde_json::json;
 
 use super::Studio;
 use crate::{
-    gpu::Errand,
     pictures::{Picture, preview},
     upstream::{
         Ask,
@@ -80,11 +79,7 @@ impl Studio {
         if !model.is_empty() {
             body["model"] = model.into();
         }
-        let _lease = self
-            .gpu
-            .for_upstream(model, credentials, Errand::Aside)
-            .await
-            .ok()?;
+        let _lease = self.gpu.for_upstream(model, credentials).await.ok()?;
         let chat = format!("{}/chat/completions", self.upstream.base());
         let asked = self
             .upstream

@@ -8,7 +8,7 @@ use std::{
 use hyper::header::HeaderMap;
 use tokio::{
     sync::Notify,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout_at},
 };
 
 use super::{Tenant, page_jobs::Lookout};
@@ -76,15 +76,18 @@ impl Handover {
         Ok(())
     }
 
-    /// Waits for `freeing` as long as ComfyUI answers at all.
-    pub(super) async fn unless_silent(&self, freeing: impl Future<Output = Result<(), Unfreed>>) {
+    /// Waits for `freeing` as long as ComfyUI answers at all. None if it has failed, which is then logged.
+    pub(super) async fn unless_silent<T>(
+        &self,
+        freeing: impl Future<Output = Result<T, Unfreed>>,
+    ) -> Option<T> {
         let freed = tokio::select! {
             biased;
             () = self.comfy.silence() => Err(Unfreed::Silent),
             freed = freeing => freed,
         };
-        match freed {
-            Ok(()) | Err(Unfreed::Failed(comfy::Error::Down(_))) => {}
+        match &freed {
+            Ok(_) | Err(Unfreed::Failed(comfy::Error::Down(_))) => {}
             Err(why) => {
                 tracing::warn!("{why}; the upstream gets the GPU anyway");
                 if matches!(why, Unfreed::Silent) {
@@ -92,6 +95,7 @@ impl Handover {
                 }
             }
         }
+        freed.ok()
     }
 
     async fn unload(&self, mut credentials: Vec<HeaderMap>) -> Result<(), unload::Error> {
@@ -133,7 +137,8 @@ impl Handover {
             Err(why) if !self.card().is_unloaded => return Err(why.into()),
             Ok(Hosting::Standalone | Hosting::Running) | Err(_) => {}
         }
-        self.wait_until_idle().await?;
+        self.wait_until_idle(Instant::now() + self.config.wait)
+            .await?;
         let expected = self.card().expected;
         let (last_job, emptied) = tokio::join!(self.comfy.last_job(), self.comfy.free(expected));
         let emptied = emptied?;
@@ -148,7 +153,7 @@ impl Handover {
     }
 
     /// Waits for everybody's jobs to end. Only an empty queue, or a ComfyUI that is not running, shows that they have.
-    async fn wait_until_idle(&self) -> Result<(), Unfreed> {
+    pub(super) async fn wait_until_idle(&self, deadline: Instant) -> Result<(), Unfreed> {
         let mut obstacle = Unfreed::Failed(comfy::Error::Slow);
         let idle = async {
             loop {
@@ -161,7 +166,7 @@ impl Handover {
                 sleep(RECHECK).await;
             }
         };
-        let outcome = timeout(self.config.wait, idle).await;
+        let outcome = timeout_at(deadline, idle).await;
         outcome.unwrap_or(Err(obstacle))
     }
 

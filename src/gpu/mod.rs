@@ -17,13 +17,17 @@ use std::{
 use handover::Handover;
 use humantime::format_duration;
 use hyper::{StatusCode, header::HeaderMap};
+use page_jobs::Page;
 pub use policy::{Status, Tenant};
 pub use scheduler::GpuLease;
 use scheduler::{Denial, Scheduler};
-use tokio::sync::{Notify, watch};
+use tokio::{
+    sync::{Notify, watch},
+    time::Instant,
+};
 use tokio_util::task::TaskTracker;
+pub use warm_up::Arrival;
 use warm_up::WarmUps;
-pub use warm_up::{Arrival, Errand};
 
 use crate::{
     comfy::Comfy,
@@ -80,15 +84,46 @@ struct Turns {
 
 impl Turns {
     async fn for_upstream(&self, model: &str, headers: &HeaderMap) -> Result<GpuLease, Error> {
-        let lease = lease(&self.scheduler, Tenant::Upstream, HeaderMap::new()).await?;
-        // A handover has just cleared ComfyUI of everybody's jobs.
-        if lease.handover.is_zero() {
-            self.handover
-                .make_room_for(model, &upstream::credentials(headers))
-                .await;
+        let handover = &self.handover;
+        let credentials = upstream::credentials(headers);
+        let deadline = Instant::now() + handover.config.wait;
+        let mut page = Page::Clear;
+        loop {
+            let lease = lease(&self.scheduler, Tenant::Upstream, HeaderMap::new()).await?;
+            // A handover has just cleared ComfyUI of everybody's jobs.
+            let is_ready = page == Page::Busy
+                || !lease.handover.is_zero()
+                || handover.make_room_for(model, &credentials).await == Page::Clear;
+            if is_ready {
+                handover.lookout.note_request(model);
+                return Ok(lease);
+            }
+            // Our drawings, and the chats that would be held for them, need not wait too.
+            drop(lease);
+            page = handover.wait_for_page(deadline).await;
         }
-        self.handover.lookout.note_request(model);
-        Ok(lease)
+    }
+
+    /// Gives up if somebody draws on ComfyUI's page, before or meanwhile.
+    async fn warm_up(
+        &self,
+        model: &str,
+        credentials: &HeaderMap,
+        request: impl Future<Output = ()>,
+    ) {
+        if self.handover.has_page_jobs().await {
+            return;
+        }
+        let load = async {
+            if let Ok(_lease) = self.for_upstream(model, credentials).await {
+                request.await;
+                self.handover.metrics.warm_ups.inc();
+            }
+        };
+        tokio::select! {
+            () = load => {}
+            () = self.handover.next_page_job() => {}
+        }
     }
 }
 
@@ -195,12 +230,11 @@ impl Gpu {
         &self,
         model: &str,
         headers: &HeaderMap,
-        errand: Errand,
     ) -> Result<Option<GpuLease>, Error> {
         let Some(turns) = self.turns_for(model) else {
             return Ok(None);
         };
-        self.warm_ups.note_request(model, errand);
+        self.warm_ups.note_request(model);
         Box::pin(turns.for_upstream(model, headers)).await.map(Some)
     }
 
@@ -209,15 +243,29 @@ impl Gpu {
         let Some(turns) = &self.turns else {
             return Ok(None);
         };
-        self.warm_ups.cancel();
         lease(&turns.scheduler, Tenant::Comfy, credentials.clone())
             .await
             .map(Some)
     }
 
-    /// The place of the chat that has asked for the GPU last.
-    pub fn newest_chat(&self) -> Arrival {
-        self.warm_ups.newest()
+    /// Notes that a chat with `model` has come. The next message is more likely to follow this one than any before it.
+    pub fn note_chat(&self, model: &str) -> Arrival {
+        if self.needs_lease(model) {
+            self.warm_ups.supersede(model)
+        } else {
+            Arrival::default()
+        }
+    }
+
+    /// Notes that somebody draws with no model, and may go on doing so.
+    pub fn note_direct_drawing(&self) {
+        self.warm_ups.supersede("");
+    }
+
+    /// Whether more than one piece of work has the GPU.
+    pub fn is_crowded(&self) -> bool {
+        self.status()
+            .is_some_and(|status| status.borrow().working > 1)
     }
 
     /// Has `request` load `model` for the next message of `chat`, when and while nobody else wants the GPU.
@@ -232,21 +280,14 @@ impl Gpu {
             return;
         };
         self.warm_ups.start(chat, async move {
-            let attempt = || async {
-                if !turns.handover.has_page_jobs().await
-                    && let Ok(_lease) = turns.for_upstream(&model, &credentials).await
-                {
-                    request().await;
-                    turns.handover.metrics.warm_ups.inc();
-                }
-            };
+            let attempt = || turns.warm_up(&model, &credentials, request());
             idle::run(turns.scheduler.status.clone(), attempt).await;
         });
     }
 
     /// Has the turns end, once ComfyUI's work has and its memory is free.
     pub fn stop(&self) {
-        self.warm_ups.cancel();
+        self.warm_ups.supersede("");
         if let Some(turns) = &self.turns {
             turns.scheduler.stop();
         }

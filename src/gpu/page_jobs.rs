@@ -1,14 +1,28 @@
 //! Jobs from ComfyUI's own page take no turn, so the language model looks out for them before it is loaded.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
 use hyper::header::HeaderMap;
+use tokio::time::{Instant, sleep};
 
 use super::handover::{Handover, Unfreed};
 use crate::{
-    comfy::{self, Hosting},
+    comfy::Hosting,
     upstream::unload::{self, Kind},
 };
+
+/// How often a warm-up looks for a job that it should give way to.
+const LOOK_AGAIN: Duration = Duration::from_millis(500);
+
+/// Whether ComfyUI's page stands in the way of a model.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Page {
+    Clear,
+    Busy,
+}
 
 /// What is known of the upstream since it was last unloaded.
 #[derive(Default)]
@@ -44,16 +58,42 @@ impl Lookout {
     }
 
     pub(super) fn note_request(&self, model: &str) {
-        self.known().last_model = Some(model.to_owned());
+        let last_model = &mut self.known().last_model;
+        if !model.is_empty() || last_model.is_none() {
+            *last_model = Some(model.to_owned());
+        }
     }
 }
 
 impl Handover {
-    /// Returns once a request for `model` can go ahead. Its name is empty if it is not known.
-    pub(super) async fn make_room_for(&self, model: &str, credentials: &HeaderMap) {
-        if !self.is_loaded(model, credentials).await {
-            let _clearing = self.lookout.clearing.lock().await;
-            self.unless_silent(self.clear_page_jobs()).await;
+    /// Frees what the page has left, if a request for `model` would load it. The name is empty if it is not known.
+    pub(super) async fn make_room_for(&self, model: &str, credentials: &HeaderMap) -> Page {
+        if self.is_loaded(model, credentials).await {
+            return Page::Clear;
+        }
+        let _clearing = self.lookout.clearing.lock().await;
+        // An error is no sign of a job, and a chat is not held for it.
+        self.unless_silent(self.clear_page())
+            .await
+            .unwrap_or(Page::Clear)
+    }
+
+    /// Waits for the page's jobs to end, but not beyond `deadline`.
+    pub(super) async fn wait_for_page(&self, deadline: Instant) -> Page {
+        let ended = self.unless_silent(self.wait_until_idle(deadline)).await;
+        if ended.is_some() && Instant::now() < deadline {
+            Page::Clear
+        } else {
+            Page::Busy
+        }
+    }
+
+    pub(super) async fn next_page_job(&self) {
+        loop {
+            sleep(LOOK_AGAIN).await;
+            if self.has_page_jobs().await {
+                return;
+            }
         }
     }
 
@@ -64,7 +104,8 @@ impl Handover {
     }
 
     async fn is_loaded(&self, model: &str, credentials: &HeaderMap) -> bool {
-        let was_last = self.lookout.known().last_model.as_deref() == Some(model);
+        let last_model = self.lookout.known().last_model.clone();
+        let was_last = last_model.is_some_and(|last| last == model || model.is_empty());
         let Some(loaded) = self.loaded_models(credentials).await else {
             return was_last;
         };
@@ -97,19 +138,17 @@ impl Handover {
         }
     }
 
-    async fn clear_page_jobs(&self) -> Result<(), Unfreed> {
+    async fn clear_page(&self) -> Result<Page, Unfreed> {
         // llama-swap stops its own ComfyUI for the language model.
         if self.comfy.hosting().await? != Hosting::Standalone {
-            return Ok(());
+            return Ok(Page::Clear);
         }
-        // An error here is no sign of a job, and a chat is not held for it.
-        let is_idle = match self.comfy.is_idle().await {
-            Err(comfy::Error::Slow) => false,
-            looked => looked?,
-        };
-        if is_idle && !self.has_run_since_freed().await {
-            return Ok(());
+        if !self.comfy.is_idle().await? {
+            return Ok(Page::Busy);
         }
-        self.free().await
+        if self.has_run_since_freed().await {
+            self.free().await?;
+        }
+        Ok(Page::Clear)
     }
 }

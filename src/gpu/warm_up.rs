@@ -4,15 +4,6 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tokio_util::task::AbortOnDropHandle;
 
-/// What a request to the upstream is for, as far as a warm-up cares.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Errand {
-    /// A chat, or anything that may be one. The next message is more likely to follow this than an older one.
-    Chat,
-    /// A title or a review, which belongs to the chat before it.
-    Aside,
-}
-
 /// A place in the order in which chats have come.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Arrival(u64);
@@ -33,26 +24,25 @@ impl WarmUps {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn note_request(&self, model: &str, errand: Errand) {
+    /// Ends the warm-up of every chat so far, begun or not.
+    pub(super) fn supersede(&self, model: &str) -> Arrival {
         let mut state = self.state();
-        if errand == Errand::Chat || model != state.model {
-            *state = State {
-                newest: Arrival(state.newest.0 + 1),
-                model: model.to_owned(),
-                warm_up: None,
-            };
+        *state = State {
+            newest: Arrival(state.newest.0 + 1),
+            model: model.to_owned(),
+            warm_up: None,
+        };
+        state.newest
+    }
+
+    /// A request for the newest chat's own model may be its title, and only delays its warm-up.
+    pub(super) fn note_request(&self, model: &str) {
+        if self.state().model != model {
+            self.supersede(model);
         }
     }
 
-    pub(super) fn cancel(&self) {
-        self.state().warm_up = None;
-    }
-
-    pub(super) fn newest(&self) -> Arrival {
-        self.state().newest
-    }
-
-    /// Starts `warm_up`, unless another chat or model has come since `chat`.
+    /// Starts `warm_up`, unless something has superseded `chat`.
     pub(super) fn start(&self, chat: Arrival, warm_up: impl Future<Output = ()> + Send + 'static) {
         let mut state = self.state();
         if state.newest == chat {

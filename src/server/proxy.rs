@@ -13,7 +13,7 @@ use super::{body, form::Form};
 use crate::{
     app::App,
     chat::MAX_BODY,
-    gpu::{self, Errand},
+    gpu,
     net::{Failure, Response, header},
     tasks,
     upstream::{Payload, forward},
@@ -139,10 +139,9 @@ pub(super) async fn handle(
     };
     let mut lease = None;
     if takes_turn {
-        lease = app
-            .gpu
-            .for_upstream(&model.unwrap_or_default(), &head.headers, Errand::Chat)
-            .await?;
+        let model = model.unwrap_or_default();
+        app.gpu.note_chat(&model);
+        lease = app.gpu.for_upstream(&model, &head.headers).await?;
     }
     let response = app
         .upstream

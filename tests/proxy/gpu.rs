@@ -392,6 +392,10 @@ async fn chat_goes_ahead_of_a_comfyui_that_is_silent_at_any_stage() {
     let stages = ["/prompt", "/history", "/view", "/queue", "/system_stats"];
     futures_util::future::join_all(stages.map(async |stage| {
         let rig = shared(Kind::LlamaSwap, "").await;
+        until("the check at start-up has ended", || {
+            rig.log().contains("GPU:")
+        })
+        .await;
         rig.comfy.world().requests.clear();
         let hang = rig.comfy.hang_at(stage);
         let drawing = rig.begin("/draw a fox");

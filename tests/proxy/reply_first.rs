@@ -270,3 +270,24 @@ async fn with_random_failures_no_word_is_said_of_a_picture_that_does_not_exist()
     assert_eq!(rig.stored(), pictures);
     assert!(unloads(&rig) > 0);
 }
+
+#[tokio::test]
+async fn a_chat_that_comes_during_an_early_round_does_not_get_ahead_of_the_drawing() {
+    let rig = shared(Kind::LlamaSwap, "gpu.reply_first = '1h'").await;
+    let reply = CancellationToken::new();
+    let gate = reply.clone();
+    rig.upstream.script(move |request| Reply {
+        gate: Some(gate.clone()).filter(|_| request.last().0 == "tool"),
+        ..obliging(request)
+    });
+    let drawing = rig.begin("draw a fox");
+    rig.until_status(|status| status["gpu"]["drawings_waiting"] == 1)
+        .await;
+    let chat = rig.begin("hi");
+    rig.until_status(|status| status["gpu"]["requests_waiting"] == 1)
+        .await;
+    reply.cancel();
+    chat.await.unwrap().whole("stop");
+    assert_eq!(unloads(&rig), 1);
+    assert_lacks(drawing.await.unwrap().reasoning, &["other answers"]);
+}

@@ -13,6 +13,14 @@ fn is_warm_up(request: &Request) -> bool {
     request.json["max_tokens"] == 1
 }
 
+/// A model whose warm-up goes on until it is cancelled.
+fn never_warm(request: &Request) -> Reply {
+    Reply {
+        gate: is_warm_up(request).then(CancellationToken::new),
+        ..obliging(request)
+    }
+}
+
 /// The requests up to the next warm-up, and that one.
 async fn until_warm_up(rig: &Rig) -> Vec<Request> {
     let mut requests = Vec::new();
@@ -65,10 +73,7 @@ async fn a_warm_up_reads_what_the_next_message_begins_with() {
 #[tokio::test]
 async fn a_warm_up_gives_way_to_a_title_and_comes_again_after_it() {
     let rig = shared(Kind::LlamaSwap, "").await;
-    rig.upstream.script(|request| Reply {
-        gate: is_warm_up(request).then(CancellationToken::new),
-        ..obliging(request)
-    });
+    rig.upstream.script(never_warm);
     rig.say("draw a fox").await.link();
     until_warm_up(&rig).await;
     rig.send(&whole(&[user(TITLE)])).await.whole("stop");
@@ -106,6 +111,45 @@ async fn no_warm_up_follows_what_it_would_not_help() {
         assert_no_warm_up(&rig).await;
     };
     futures_util::future::join_all(rows.map(row)).await;
+}
+
+#[tokio::test]
+async fn no_warm_up_follows_a_drawing_that_came_while_the_chat_still_drew() {
+    let rig = shared(Kind::LlamaSwap, "").await;
+    let job = rig.comfy.slow_job();
+    let chat = rig.begin("draw a fox");
+    until("the job runs", || !rig.comfy.is_idle()).await;
+    let typed = rig.begin("/draw an owl");
+    rig.until_status(|status| status["gpu"]["working"] == 2)
+        .await;
+    job.cancel();
+    chat.await.unwrap().link();
+    typed.await.unwrap().link();
+    assert_no_warm_up(&rig).await;
+}
+
+#[tokio::test]
+async fn a_warm_up_gives_way_to_comfyuis_page() {
+    let rig = shared(Kind::LlamaSwap, "").await;
+    rig.upstream.script(never_warm);
+    rig.say("draw a fox").await.link();
+    until_warm_up(&rig).await;
+    let _job = rig.comfy.slow_job();
+    rig.comfy.queue_foreign_job("page").await;
+    until("it is cancelled", || rig.upstream.open() == 0).await;
+}
+
+#[tokio::test]
+async fn a_chat_that_waits_for_comfyuis_page_holds_up_no_drawing_and_waits_only_so_long() {
+    let rig = shared(Kind::LlamaSwap, "gpu.wait = '3s'").await;
+    let _job = rig.comfy.slow_job();
+    rig.comfy.queue_foreign_job("page").await;
+    let asked = rig.comfy.times_asked("/queue");
+    let chat = rig.begin("hi");
+    until("it waits", || rig.comfy.times_asked("/queue") > asked + 2).await;
+    assert_eq!(rig.status().await["gpu"]["working"], 0);
+    chat.await.unwrap().whole("stop");
+    assert_has(rig.log(), &["still running other jobs"]);
 }
 
 #[tokio::test]

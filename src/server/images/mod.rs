@@ -170,6 +170,7 @@ impl Job {
         if let Some(seed) = given_seed(&arguments) {
             arguments.insert("seed".into(), seed.wrapping_add(number).into());
         }
+        self.app.gpu.note_direct_drawing();
         let studio = &self.app.studio;
         studio.draw(Order {
             arguments,
