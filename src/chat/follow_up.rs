@@ -1,10 +1,11 @@
 //! A request that comes after an answer's first round, and can be sent from anywhere.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use hyper::{Method, Uri, header::HeaderMap};
+use hyper::{Method, StatusCode, Uri, header::HeaderMap};
+use tokio::time::Instant;
 
 use super::{Client, conversation::Conversation, recovery::Plan, replay::Exchange};
 use crate::{
@@ -15,6 +16,9 @@ use crate::{
 /// With this header llama-server goes on generating when a request is cancelled, and offers the round to the browser
 /// from a buffer of its own.
 const RESUMABLE: &str = "x-conversation-id";
+
+/// A gateway that fails this soon has not had the model work on the request.
+const AT_ONCE: Duration = Duration::from_millis(500);
 
 type Composer = fn(&Conversation, Plan, &[Exchange]) -> Vec<Bytes>;
 
@@ -74,8 +78,21 @@ impl FollowUp {
             compose(&conversation, plan, &exchanges)
         })
         .await;
-        upstream
-            .send(Method::POST, &target, &headers, Payload::Whole(body))
-            .await
+        let send = || {
+            upstream.send(
+                Method::POST,
+                &target,
+                &headers,
+                Payload::Whole(body.clone()),
+            )
+        };
+        let start = Instant::now();
+        let response = send().await?;
+        // llama-server closes its connection after every stream. A request that follows right behind one can get that
+        // connection from llama-swap, which then answers 502.
+        if response.status() == StatusCode::BAD_GATEWAY && start.elapsed() < AT_ONCE {
+            return send().await;
+        }
+        Ok(response)
     }
 }

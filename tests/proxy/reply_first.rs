@@ -1,5 +1,7 @@
 //! Rounds that run before or beside their drawings.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use crate::{
@@ -290,4 +292,23 @@ async fn a_chat_that_comes_during_an_early_round_does_not_get_ahead_of_the_drawi
     chat.await.unwrap().whole("stop");
     assert_eq!(unloads(&rig), 1);
     assert_lacks(drawing.await.unwrap().reasoning, &["other answers"]);
+}
+
+#[tokio::test]
+async fn a_round_that_meets_llama_swaps_stale_connection_is_sent_again() {
+    for settings in ["gpu.share = true\ngpu.warm_up = false", ""] {
+        let rig = Rig::prepare(settings);
+        rig.upstream.setup().kind = Kind::LlamaSwap;
+        let rig = rig.run().await;
+        let is_stale = AtomicBool::new(true);
+        rig.upstream.script(move |request| {
+            if request.last().0 == "tool" && is_stale.swap(false, Ordering::Relaxed) {
+                return Reply::json(502, "");
+            }
+            obliging(request)
+        });
+        let answer = rig.say("draw a fox").await.whole("stop");
+        assert_eq!(outline(&answer), "PICTURE Here you are.");
+        assert_eq!(is_loaded(&rig), settings.is_empty());
+    }
 }
