@@ -147,6 +147,15 @@ def test_open_webui(page, drawthru):
     assert drawthru.metric('drawings_total{outcome="done"}') == 2
 
 
+def test_open_webui_shows_progress_without_a_click(page, drawthru):
+    say = open_webui(page, drawthru)
+    say("!draw an owl --steps 30")
+    status = page.get_by_text("Drawing, step").first
+    status.wait_for()
+    shows(page, "img[src*='/api/v1/files/']")
+    status.wait_for(state="hidden")
+
+
 def test_open_webuis_own_image_button(page, drawthru):
     # With native function calling, the button only offers the model one more tool.
     say = open_webui(page, drawthru, function_calling="legacy")

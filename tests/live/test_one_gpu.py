@@ -79,3 +79,33 @@ def test_other_servers_unload_too(server, listing):
             assert is_loaded()
             picture(LINK.search(drawthru.say([user("/draw a fox")]))[1])
             assert not is_loaded() and drawthru.metric("unloads_total") == unloads
+
+
+def test_a_model_is_not_loaded_until_a_job_from_comfyuis_page_has_ended():
+    def queue():
+        return json.loads(fetch(f"{need('LIVE_COMFYUI')}/queue"))["queue_running"]
+
+    with swap() as drawthru, proxy(need("LIVE_UPSTREAM"), workflows=small_workflows()) as stranger:
+        fetch(f"{drawthru.url}/unload")
+        until(lambda: json.loads(fetch(f"{drawthru.url}/drawthru/status"))["gpu"]["holder"] == "upstream")
+        with ThreadPoolExecutor() as pool:
+            pool.submit(stranger.say, [user("/draw an owl --steps 20")])
+            until(queue)
+            chat = pool.submit(drawthru.say, [user("Hello.")], need("LIVE_SWAP_MODEL"), max_tokens=5)
+            until(lambda: running(drawthru))
+            assert not queue()
+            chat.result()
+
+
+def test_the_routers_slots_do_not_load_a_model_during_a_drawing():
+    def is_loaded():
+        models = json.loads(fetch(f"{need('LIVE_ROUTER')}/models"))["data"]
+        return any(model["status"]["value"] != "unloaded" for model in models)
+
+    with proxy(need("LIVE_ROUTER"), SHARE, small_workflows()) as drawthru, ThreadPoolExecutor() as pool:
+        pool.submit(drawthru.say, [user("/draw an owl --steps 20")])
+        until(lambda: json.loads(fetch(f"{need('LIVE_COMFYUI')}/queue"))["queue_running"])
+        slots = pool.submit(fetch, f"{drawthru.url}/slots?model={need('LIVE_ROUTER_MODEL')}")
+        until(is_loaded)
+        assert not json.loads(fetch(f"{need('LIVE_COMFYUI')}/queue"))["queue_running"]
+        assert json.loads(slots.result())

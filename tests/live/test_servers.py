@@ -94,3 +94,22 @@ def test_give_it_a_hat_uploads_that_frog():
         [job] = json.loads(fetch(f"{need('LIVE_COMFYUI')}/history?max_items=1")).values()
         name = job["prompt"][2]["source"]["inputs"]["image"].removesuffix(" [temp]")
         assert fetch(f"{need('LIVE_COMFYUI')}/view?type=temp&filename={name}") == fetch(LINK.search(frog)[1])
+
+
+def test_a_key_that_the_upstream_refuses_cannot_draw():
+    with proxy(need("LIVE_KEYED"), workflows=small_workflows()) as drawthru:
+        with pytest.raises(openai.AuthenticationError):
+            drawthru.say([user("/draw a fox")])
+        with pytest.raises(openai.AuthenticationError):
+            drawthru.client.images.generate(prompt="a fox")
+        drawthru.client.api_key = need("LIVE_KEYED_KEY")
+        picture(LINK.search(drawthru.say([user("/draw a fox")]))[1])
+
+
+def test_a_trailing_assistant_message_is_continued_with_the_tool_on_offer():
+    with proxy(need("LIVE_UPSTREAM"), workflows=small_workflows()) as drawthru:
+        create = drawthru.client.chat.completions.create
+        chat = {"model": "any", "messages": [user("Hello."), assistant("Well,")], "max_tokens": 5}
+        offered, plain = create(**chat), create(**chat, tool_choice="none")
+        assert offered.usage.prompt_tokens > plain.usage.prompt_tokens + 100
+        picture(LINK.search(drawthru.say([user("/draw a fox"), assistant("Well,")]))[1])
