@@ -41,3 +41,12 @@ pub async fn by_size<T: Send + 'static>(
     };
     Box::pin(elsewhere).await
 }
+
+/// Drops something of `size` bytes. Unmapping a hundred megabytes takes tens of milliseconds.
+pub fn discard(size: usize, value: impl Send + 'static) {
+    if size > LARGE
+        && let Ok(runtime) = tokio::runtime::Handle::try_current()
+    {
+        runtime.spawn_blocking(move || drop(value));
+    }
+}

@@ -24,6 +24,7 @@ use crate::{
     },
     draw::Tool,
     pictures::{Id, Record},
+    tasks,
     wire::json,
     wording::{model as to_model, tool::DRAW_NAME},
 };
@@ -45,6 +46,12 @@ pub struct Conversation {
     pub latest: Option<LatestPicture>,
     /// The text of a trailing assistant turn, which the client shows before our answer.
     pub lead_in: String,
+}
+
+impl Drop for Conversation {
+    fn drop(&mut self) {
+        tasks::discard(self.size(), std::mem::take(&mut self.history));
+    }
 }
 
 pub struct LatestPicture {

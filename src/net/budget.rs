@@ -8,6 +8,8 @@ use std::{
 use bytes::Bytes;
 use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 
+use crate::tasks;
+
 pub const LIMIT: usize = 512 << 20;
 /// The part of the budget that large bodies cannot have, so that ordinary chats pass during a flood of them.
 const KEPT_FOR_SMALL: usize = 64 << 20;
@@ -114,6 +116,12 @@ impl Drop for Charge {
 struct Charged {
     body: Vec<u8>,
     _charge: Charge,
+}
+
+impl Drop for Charged {
+    fn drop(&mut self) {
+        tasks::discard(self.body.len(), std::mem::take(&mut self.body));
+    }
 }
 
 impl AsRef<[u8]> for Charged {

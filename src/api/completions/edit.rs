@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     api::{AnswerEdit, Edits, Message, Part, PromptEdit, TurnEdit},
+    net::budget,
     wire::{
         json::{Json, Text, quote},
         splice::{Runs, Splices},
@@ -185,7 +186,7 @@ fn answer(message: Json, edit: AnswerEdit) -> Vec<Bytes> {
     let mut pieces: Vec<Piece> = others
         .map(|part| Piece::Other(Bytes::copy_from_slice(part.raw())))
         .collect();
-    pieces.push(Piece::Text(quote(&text).into()));
+    pieces.push(Piece::Text(budget::count(quote(&text))));
     for run in write_content(&pieces) {
         runs.add(run);
     }
