@@ -1,6 +1,6 @@
 //! A request that comes after an answer's first round, and can be sent from anywhere.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
@@ -16,9 +16,6 @@ use crate::{
 /// With this header llama-server goes on generating when a request is cancelled, and offers the round to the browser
 /// from a buffer of its own.
 const RESUMABLE: &str = "x-conversation-id";
-
-/// A gateway that fails this soon has not had the model work on the request.
-const AT_ONCE: Duration = Duration::from_millis(500);
 
 type Composer = fn(&Conversation, Plan, &[Exchange]) -> Vec<Bytes>;
 
@@ -90,7 +87,7 @@ impl FollowUp {
         let response = send().await?;
         // llama-server closes its connection after every stream. A request that follows right behind one can get that
         // connection from llama-swap, which then answers 502.
-        if response.status() == StatusCode::BAD_GATEWAY && start.elapsed() < AT_ONCE {
+        if response.status() == StatusCode::BAD_GATEWAY && start.elapsed() < upstream::AT_ONCE {
             return send().await;
         }
         Ok(response)

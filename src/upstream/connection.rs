@@ -41,8 +41,9 @@ use super::{
 };
 use crate::net;
 
-/// A connection that the server had closed before it got the request fails within a round trip and this margin.
-const AT_ONCE: Duration = Duration::from_millis(500);
+/// A connection that the server had closed before it got the request fails within a round trip and this margin. No model
+/// has worked on a request that fails so soon.
+pub const AT_ONCE: Duration = Duration::from_millis(500);
 const MAX_HEAD: usize = 256 * 1024;
 
 /// Boxed, since a TLS stream's kilobyte of state would else be part of every connection.

@@ -13,8 +13,8 @@ use std::{io, sync::Arc, time::Duration};
 
 pub use abilities::Abilities;
 use bytes::Bytes;
-pub use connection::ResponseBody;
 use connection::SendError;
+pub use connection::{AT_ONCE, ResponseBody};
 use hyper::{
     Method, Uri,
     header::{AUTHORIZATION, CONTENT_TYPE, HOST, HeaderMap, HeaderName, HeaderValue},
