@@ -83,19 +83,15 @@ async fn row(name: &str, settings: &str, pictures: u32) -> String {
     let comfy = Comfy::start(card.clone());
     comfy.world().step_time = JOB / 20;
     let home = tempfile::tempdir().unwrap();
-    let config = home.path().join("drawthru.toml");
-    std::fs::write(&config, settings).unwrap();
-    let mut command = process::command(common::BINARY, home.path());
-    command
-        .args([
-            "--listen",
-            "127.0.0.1:0",
-            "--upstream",
-            &upstream.server.url,
-        ])
-        .args(["--comfyui", &comfy.server.url, "--config"])
-        .arg(config);
-    let proxy = Process::start(&mut command, home.path()).await;
+    let command = process::command(common::BINARY, home.path());
+    let proxy = common::start(
+        command,
+        home.path(),
+        &upstream.server.url,
+        &comfy.server.url,
+        settings,
+    )
+    .await;
     sleep(Duration::from_secs(1)).await;
 
     let user = |text: &str| json!({"role": "user", "content": text});

@@ -101,18 +101,24 @@ pub fn upstream() -> Server {
 
 /// drawthru with its default settings.
 pub async fn drawthru(home: &Path, upstream: &str, comfy: &str) -> Process {
-    Process::start(
-        process::command(BINARY, home).args([
-            "--listen",
-            "127.0.0.1:0",
-            "--upstream",
-            upstream,
-            "--comfyui",
-            comfy,
-        ]),
-        home,
-    )
-    .await
+    start(process::command(BINARY, home), home, upstream, comfy, "").await
+}
+
+/// Runs `command`, which starts drawthru, with these servers and settings.
+pub async fn start(
+    mut command: std::process::Command,
+    home: &Path,
+    upstream: &str,
+    comfy: &str,
+    settings: &str,
+) -> Process {
+    let config = home.join("drawthru.toml");
+    fs::write(&config, settings).unwrap();
+    command
+        .args(["--listen", "127.0.0.1:0", "--upstream", upstream])
+        .args(["--comfyui", comfy, "--config"])
+        .arg(config);
+    Process::start(&mut command, home).await
 }
 
 /// User and system time of all threads, in steps of 10 ms.

@@ -17,15 +17,9 @@ use support::process::{self, Process};
 const MEMORY_CAP: usize = 2 << 30;
 
 async fn capped_drawthru(home: &Path, upstream: &str, comfy: &str, settings: &str) -> Process {
-    let config = home.join("drawthru.toml");
-    std::fs::write(&config, settings).unwrap();
     let mut command = process::command("/usr/bin/prlimit", home);
-    command
-        .args([&format!("--data={MEMORY_CAP}"), common::BINARY])
-        .args(["--listen", "127.0.0.1:0", "--upstream", upstream])
-        .args(["--comfyui", comfy, "--config"])
-        .arg(config);
-    Process::start(&mut command, home).await
+    command.args([&format!("--data={MEMORY_CAP}"), common::BINARY]);
+    common::start(command, home, upstream, comfy, settings).await
 }
 
 #[tokio::main(flavor = "current_thread")]
