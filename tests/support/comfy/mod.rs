@@ -1,8 +1,10 @@
 //! A ComfyUI that paints gradients, with the real one's queue, cache, late history and slow `/free`.
 
+mod library;
+mod painting;
+
 use std::{
     collections::{HashMap, VecDeque},
-    hash::{DefaultHasher, Hash, Hasher},
     sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
@@ -16,7 +18,7 @@ use axum::{
     routing::{get, post},
 };
 use bytes::Bytes;
-use img_parts::png::{Png, PngChunk};
+pub use painting::{paint, with_text};
 use serde_json::{Value, json};
 use tokio::{sync::mpsc, time::sleep};
 use tokio_util::sync::CancellationToken;
@@ -88,30 +90,6 @@ struct Shared(Arc<Mutex<World>>);
 pub struct Comfy {
     pub server: Server,
     shared: Shared,
-}
-
-/// A gradient in colours that follow from `seed`.
-pub fn paint(width: u32, height: u32, seed: impl Hash) -> Bytes {
-    let mut hasher = DefaultHasher::new();
-    seed.hash(&mut hasher);
-    let [red, green, blue, ..] = hasher.finish().to_le_bytes();
-    let image = image::RgbImage::from_fn(width, height, |x, y| {
-        image::Rgb([
-            red / 2 + (x * 127 / width) as u8,
-            green / 2 + (y * 127 / height) as u8,
-            blue,
-        ])
-    });
-    let mut png = std::io::Cursor::new(Vec::new());
-    image.write_to(&mut png, image::ImageFormat::Png).unwrap();
-    png.into_inner().into()
-}
-
-pub fn with_text(png: Bytes, key: &str, text: &str) -> Bytes {
-    let mut png = Png::from_bytes(png).unwrap();
-    png.chunks_mut()
-        .insert(1, PngChunk::new(*b"tEXt", format!("{key}\0{text}").into()));
-    png.encoder().bytes()
 }
 
 impl Comfy {
@@ -331,44 +309,6 @@ impl Shared {
 }
 
 impl World {
-    fn folder(&self, folder: &str) -> Vec<String> {
-        self.models
-            .iter()
-            .filter_map(|path| Some(path.strip_prefix(folder)?.strip_prefix('/')?.to_owned()))
-            .collect()
-    }
-
-    fn object_info(&self) -> Value {
-        let mut info: Value =
-            serde_json::from_str(include_str!("../fixtures/recorded/object_info.json")).unwrap();
-        for (class, input, folder) in [
-            ("CheckpointLoaderSimple", "ckpt_name", "checkpoints"),
-            ("UNETLoader", "unet_name", "diffusion_models"),
-            ("VAELoader", "vae_name", "vae"),
-            ("CLIPLoader", "clip_name", "text_encoders"),
-            ("DualCLIPLoader", "clip_name1", "text_encoders"),
-            ("DualCLIPLoader", "clip_name2", "text_encoders"),
-        ] {
-            info[class]["input"]["required"][input] = json!([self.folder(folder)]);
-        }
-        info
-    }
-
-    /// The nodes that lack a required input or name something that is not there.
-    fn node_errors(&self, graph: &Value) -> Value {
-        let info = self.object_info();
-        let faults = graph.as_object().unwrap().iter().filter_map(|(id, node)| {
-            let class = node["class_type"].as_str().unwrap();
-            let (name, _) = info[class]["input"]["required"].as_object()?.iter().find(|(name, spec)| {
-                let value = &node["inputs"][name];
-                value.is_null() || (*name != "image" && spec[0].as_array().is_some_and(|choices| !choices.contains(value)))
-            })?;
-            let error = json!({"type": "value_not_in_list", "message": "Value not in list", "details": format!("{name}: {}", node["inputs"][name])});
-            Some((id.clone(), json!({"errors": [error], "class_type": class})))
-        });
-        Value::Object(faults.collect())
-    }
-
     fn outputs(&mut self, graph: &Value, fate: &Fate) -> (Value, Vec<String>) {
         if let Some((_, outputs)) = self.cache.as_ref().filter(|(cached, _)| cached == graph) {
             return (
