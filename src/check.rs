@@ -161,9 +161,12 @@ fn workflows(app: &App) -> Vec<Finding> {
         let lacks = snapshot
             .installed
             .as_ref()
-            .map(|installed| installed.lacks(workflow))
+            .map(|installed| workflow.flaws(installed))
             .unwrap_or_default();
-        let mut notes: Vec<_> = lacks.into_iter().map(|lack| (Level::Fault, lack)).collect();
+        let mut notes: Vec<_> = lacks
+            .into_iter()
+            .map(|lack| (Level::Fault, lack.to_string()))
+            .collect();
         notes.extend(workflow.fixed_seed().map(|node| {
             (
                 Level::Warning,

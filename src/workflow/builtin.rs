@@ -144,7 +144,7 @@ pub fn available(installed: &Installed) -> Vec<Workflow> {
                 models.family_of(checkpoint, installed) == family.checkpoints.as_deref()
             });
         }
-        if installed.lacks(&workflow).is_empty() {
+        if workflow.flaws(installed).is_empty() {
             Some(workflow)
         } else {
             None

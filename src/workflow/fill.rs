@@ -67,20 +67,34 @@ impl fmt::Display for Param {
     }
 }
 
-/// The text before the first `{{name}}`, the name, and the text after it. Braces around anything but one word are text.
+/// The name in the `{{name}}` that `text` begins with, and the text after it. Braces around anything but one word are
+/// text.
+fn enclosed(text: &str) -> Option<(&str, &str)> {
+    let inside = text.strip_prefix("{{")?.trim_start();
+    let (name, rest) =
+        inside.split_at(inside.find(|c: char| !(c.is_alphanumeric() || "_-".contains(c)))?);
+    let after = rest.trim_start().strip_prefix("}}")?;
+    if name.is_empty() {
+        None
+    } else {
+        Some((name, after))
+    }
+}
+
+/// The text before the first `{{name}}`, the name, and the text after it.
 fn split(text: &str) -> Option<(&str, &str, &str)> {
     memchr::memchr_iter(b'{', text.as_bytes()).find_map(|start| {
         let (before, rest) = text.split_at(start);
-        let inside = rest.strip_prefix("{{")?.trim_start();
-        let (name, rest) =
-            inside.split_at(inside.find(|c: char| !(c.is_alphanumeric() || "_-".contains(c)))?);
-        let after = rest.trim_start().strip_prefix("}}")?;
-        if name.is_empty() {
-            None
-        } else {
-            Some((before, name, after))
-        }
+        let (name, after) = enclosed(rest)?;
+        Some((before, name, after))
     })
+}
+
+/// The placeholder of ours that `text` begins with.
+pub(super) fn leading_placeholder(text: &str) -> Option<&str> {
+    let (name, after) = enclosed(text)?;
+    Param::named(name)?;
+    Some(text.split_at(text.len() - after.len()).0)
 }
 
 /// The names in the placeholders of a value, at any depth.
@@ -108,7 +122,9 @@ pub(super) fn fill(value: &mut Value, values: &Values) {
     match value {
         Value::String(text) => {
             if let Some(("", name, "")) = split(text) {
-                *value = lookup(name).cloned().unwrap_or_default();
+                if let Some(filling) = lookup(name) {
+                    *value = filling.clone();
+                }
                 return;
             }
             let mut filled = String::new();

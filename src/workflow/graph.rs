@@ -58,6 +58,30 @@ impl Graph {
         }
     }
 
+    /// The ids of all nodes.
+    pub fn nodes(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
+    pub fn has(&self, node: &str) -> bool {
+        self.0.contains_key(node)
+    }
+
+    /// What the user has called a node in the editor.
+    pub fn title(&self, node: &str) -> &str {
+        let title = self
+            .0
+            .get(node)
+            .and_then(|node| node["_meta"]["title"].as_str());
+        title.unwrap_or_default()
+    }
+
+    /// The nodes that feed any of a node's inputs.
+    pub fn sources<'g>(&'g self, node: &'g str) -> impl Iterator<Item = &'g str> {
+        self.inputs_of(node)
+            .filter_map(|input| Some(link(input.value)?.0))
+    }
+
     /// Empty for a node that does not exist.
     pub fn class(&self, node: &str) -> &str {
         self.0
@@ -121,10 +145,7 @@ impl Graph {
             .collect();
         let mut next = 0;
         while let Some(&node) = found.get(next) {
-            let sources = self
-                .inputs_of(node)
-                .filter_map(|input| Some(link(input.value)?.0));
-            found.extend(sources.filter(|source| seen.insert(source)));
+            found.extend(self.sources(node).filter(|source| seen.insert(source)));
             next += 1;
         }
         found

@@ -1,11 +1,13 @@
 //! Workflows: ComfyUI graphs with placeholders, and their defaults.
 
 pub mod builtin;
+mod class;
 mod fill;
 pub mod folder;
 mod graph;
 pub mod import;
 mod installed;
+mod validate;
 
 use std::{collections::BTreeSet, num::NonZeroU32};
 
@@ -13,6 +15,7 @@ pub use fill::{Param, Values, plain};
 pub use graph::{Graph, MAX_BYTES};
 pub use installed::{Architecture, Installed};
 use serde::Deserialize;
+pub use validate::Flaw;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -216,6 +219,25 @@ impl Workflow {
             .inputs()
             .find(|input| ["seed", "noise_seed"].contains(&input.name))?;
         Some(fixed.node)
+    }
+
+    /// What would make ComfyUI refuse a drawing with the defaults.
+    pub fn flaws(&self, installed: &Installed) -> Vec<Flaw> {
+        let defaults = &self.defaults;
+        let values = Values::from([
+            (Param::Width, defaults.width.into()),
+            (Param::Height, defaults.height.into()),
+            (Param::Steps, defaults.steps.into()),
+            (Param::Cfg, defaults.cfg.into()),
+            (Param::Sampler, defaults.sampler.as_str().into()),
+            (Param::Scheduler, defaults.scheduler.as_str().into()),
+            (Param::Denoise, defaults.denoise.into()),
+            (
+                Param::Model,
+                self.default_model().unwrap_or("any model").into(),
+            ),
+        ]);
+        validate::flaws(&self.fill(&values), installed)
     }
 
     /// The graph with a value in each placeholder.
