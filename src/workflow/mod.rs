@@ -2,6 +2,7 @@
 
 pub mod builtin;
 mod class;
+pub mod editor;
 mod fill;
 pub mod folder;
 mod graph;
