@@ -2,27 +2,35 @@
 
 use std::{
     io::{IsTerminal, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::ExitCode,
 };
 
-use anyhow::{Context, ensure};
+use anyhow::{Context as _, anyhow, bail, ensure};
 use console::style;
+use serde_json::Value;
+use tokio_util::task::TaskTracker;
 
 use crate::{
+    comfy::Comfy,
     config::Config,
     files, pictures,
     wording::shorten,
     workflow::{
-        folder,
-        import::{self, Proposal},
+        Installed, folder,
+        import::{self, Context, Proposal},
     },
 };
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    file: PathBuf,
-    /// What to call the workflow [default: the file's name]
+    /// A workflow or an API export of ComfyUI's, a PNG that it saved, a SillyTavern workflow, or a folder of these
+    #[arg(required_unless_present = "last")]
+    file: Option<PathBuf>,
+    /// Take the last job that was run from ComfyUI's page. This works with every node pack
+    #[arg(long, conflicts_with = "file")]
+    last: bool,
+    /// What to call the workflow [default: the file's name, or "last"]
     #[arg(long)]
     name: Option<String>,
     /// Write it without asking. A workflow of the same name is never replaced this way
@@ -30,77 +38,168 @@ pub(super) struct Args {
     yes: bool,
 }
 
-pub(super) fn run(config: &Config, args: &Args) -> anyhow::Result<ExitCode> {
-    let read = files::read(&args.file, pictures::MAX_BYTES).map_err(import::Error::from);
-    let proposal = read
-        .and_then(|bytes| import::propose(&bytes))
-        .map_err(|why| anyhow::anyhow!("{}: {why}", args.file.display()))?;
-    let name = args.name.clone().unwrap_or_else(|| {
-        args.file
-            .file_stem()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into_owned()
-    });
-    let is_odd = |c: char| c.is_control() || "/\\:*?\"<>|".contains(c);
-    ensure!(
-        !(name.trim().is_empty() || name.starts_with('.') || name.contains(is_odd)),
-        "{name:?} cannot be a file's name; choose another with --name"
-    );
-    show(&proposal);
+struct Importer<'a> {
+    config: &'a Config,
+    args: &'a Args,
+    comfy: Comfy,
+    /// Or why ComfyUI could not be asked. An API graph can do without.
+    installed: anyhow::Result<Installed>,
+}
 
-    let dir = &config.draw.workflows;
-    let present = folder::list(dir).with_context(|| format!("cannot read {}", dir.display()))?;
-    let graph = dir.join(format!("{name}.json"));
-    let sidecar = dir.join(format!("{name}.toml"));
-    let old = present
-        .iter()
-        .filter(|(other, _)| other.to_lowercase() == name.to_lowercase())
-        .flat_map(|(_, entry)| entry.paths());
-    let mut old: Vec<_> = old.collect();
-    if sidecar.exists() {
-        old.push(&sidecar);
-    }
-    let can_ask = !args.yes && std::io::stdin().is_terminal();
-    if let Some(taken) = old.first() {
-        let replace = can_ask && agrees(&format!("Replace {}?", taken.display()))?;
-        ensure!(
-            replace,
-            "{} exists, and is left as it is; choose another name with --name",
-            taken.display()
-        );
+pub(super) async fn run(config: &Config, args: &Args) -> anyhow::Result<ExitCode> {
+    let comfy = Comfy::new(&config.comfyui, TaskTracker::new())?;
+    let installed = if comfy.may_be_asked().await {
+        comfy.classes().await.map_err(Into::into)
     } else {
-        ensure!(
-            args.yes || agrees(&format!("Write {}?", graph.display()))?,
-            "nothing was written; --yes writes without asking"
-        );
+        Err(anyhow!(
+            "llama-swap has not started ComfyUI; open ComfyUI's page first"
+        ))
+    };
+    let importer = Importer {
+        config,
+        args,
+        comfy,
+        installed,
+    };
+    match &args.file {
+        None => importer.last_job().await?,
+        Some(folder) if folder.is_dir() => importer.folder(folder).await?,
+        Some(file) => importer.file(file).await?,
     }
-    // The graph last: it is what makes a running drawthru load the pair.
-    for (path, text) in [
-        (&sidecar, proposal.sidecar_text()),
-        (&graph, proposal.graph_text()),
-    ] {
-        let path = old
-            .iter()
-            .find(|old| {
-                old.extension()
-                    .zip(path.extension())
-                    .is_some_and(|(a, b)| a.eq_ignore_ascii_case(b))
-            })
-            .map_or(path.as_path(), |old| old);
-        files::write_whole(path, text.as_bytes(), files::Readers::All)
-            .with_context(|| format!("cannot write {}", path.display()))?;
-        println!("Wrote {}", path.display());
-    }
-    if present.is_empty() {
-        println!("With a workflow of your own, the built-in ones are no longer offered.");
-    }
-    println!("\"drawthru check\" tests it against ComfyUI.");
+    println!("\"drawthru check\" tests the workflows against ComfyUI.");
     Ok(ExitCode::SUCCESS)
 }
 
+impl Importer<'_> {
+    async fn last_job(&self) -> anyhow::Result<()> {
+        if let Err(why) = &self.installed {
+            bail!("{why}");
+        }
+        let job = self.comfy.last_page_job().await?;
+        let job = job.context("no job has been run from ComfyUI's page since ComfyUI was started; run the workflow there first")?;
+        let proposal = self.propose(&job).await.context("the last job")?;
+        self.write("last", &proposal)
+    }
+
+    /// One file that fails does not stop the others.
+    async fn folder(&self, folder: &Path) -> anyhow::Result<()> {
+        ensure!(
+            self.args.name.is_none(),
+            "--name cannot be used with a folder"
+        );
+        let mut found = folder::list(folder, "png")?;
+        // A picture beside a workflow of the same name is its sample.
+        found.extend(folder::list(folder, "json")?);
+        ensure!(
+            !found.is_empty(),
+            "there is no .json or .png file in {}",
+            folder.display()
+        );
+        let mut failures = 0;
+        for file in found.values() {
+            println!("{}", style(file.path.display()).bold());
+            if let Err(why) = self.file(&file.path).await {
+                println!("  {}  {why:#}", style("skipped").red());
+                failures += 1;
+            }
+            println!();
+        }
+        ensure!(
+            failures == 0,
+            "{failures} of {} files were not imported",
+            found.len()
+        );
+        Ok(())
+    }
+
+    async fn file(&self, path: &Path) -> anyhow::Result<()> {
+        let proposal = async {
+            self.propose(&import::read(&files::read(path, pictures::MAX_BYTES)?)?)
+                .await
+        };
+        let proposal = proposal
+            .await
+            .map_err(|why| anyhow!("{}: {why}", path.display()))?;
+        self.write(
+            &path.file_stem().unwrap_or_default().to_string_lossy(),
+            &proposal,
+        )
+    }
+
+    async fn propose(&self, file: &Value) -> anyhow::Result<Proposal> {
+        match &self.installed {
+            Ok(installed) => {
+                let triggers = self.comfy.triggers(file, installed).await;
+                Ok(import::propose(
+                    file,
+                    &Context {
+                        installed: Some(installed),
+                        triggers,
+                    },
+                )?)
+            }
+            Err(why) => match import::propose(file, &Context::default()) {
+                Err(error @ import::Error::NeedsComfy) => bail!("{error}. {why}"),
+                proposal => {
+                    let mut proposal = proposal?;
+                    proposal.warnings.push(format!("outputs that cannot run, and LoRAs' trigger words, may have been missed: {why}"));
+                    Ok(proposal)
+                }
+            },
+        }
+    }
+
+    fn write(&self, default_name: &str, proposal: &Proposal) -> anyhow::Result<()> {
+        let name = self.args.name.as_deref().unwrap_or(default_name);
+        let is_odd = |c: char| c.is_control() || "/\\:*?\"<>|".contains(c);
+        ensure!(
+            !(name.trim().is_empty() || name.starts_with('.') || name.contains(is_odd)),
+            "{name:?} cannot be a file's name; choose another with --name"
+        );
+        show(proposal);
+
+        let dir = &self.config.draw.workflows;
+        // A file that is there already keeps the letter case of its name.
+        let path_for = |ending: &str| -> anyhow::Result<PathBuf> {
+            let present = folder::list(dir, ending)
+                .with_context(|| format!("cannot read {}", dir.display()))?;
+            let same = present
+                .into_iter()
+                .find(|(other, _)| other.to_lowercase() == name.to_lowercase());
+            Ok(same.map_or_else(
+                || dir.join(format!("{name}.{ending}")),
+                |(_, file)| file.path,
+            ))
+        };
+        let graph = path_for("json")?;
+        let sidecar = path_for("toml")?;
+        if let Some(taken) = [&graph, &sidecar].into_iter().find(|path| path.exists()) {
+            let can_ask = !self.args.yes && std::io::stdin().is_terminal();
+            let replace = can_ask && agrees(&format!("Replace {}?", taken.display()))?;
+            ensure!(
+                replace,
+                "{} exists, and is left as it is; choose another name with --name",
+                taken.display()
+            );
+        } else {
+            let write = self.args.yes || agrees(&format!("Write {}?", graph.display()))?;
+            ensure!(write, "nothing was written; --yes writes without asking");
+        }
+        // The graph last: it is what makes a running drawthru offer the pair.
+        for (path, text) in [
+            (&sidecar, proposal.sidecar_text()),
+            (&graph, proposal.graph_text()),
+        ] {
+            files::write_whole(path, text.as_bytes(), files::Readers::All)
+                .with_context(|| format!("cannot write {}", path.display()))?;
+            println!("Wrote {}", path.display());
+        }
+        Ok(())
+    }
+}
+
 fn show(proposal: &Proposal) {
-    for (param, slots) in &proposal.slots {
+    for (param, slots) in &proposal.slots() {
         let default = proposal
             .defaults
             .get(param)

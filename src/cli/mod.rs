@@ -37,7 +37,7 @@ enum Command {
     Check,
     /// Draw a picture into a file
     Draw(draw::Args),
-    /// Make a workflow from an API export, a PNG that ComfyUI saved, or a SillyTavern workflow
+    /// Make a workflow from a file or a PNG that ComfyUI saved, from a folder of them, or from its last job
     Import(import::Args),
     /// Exit with 0 if drawthru is serving, for a container's health check
     Health,
@@ -65,7 +65,9 @@ impl Cli {
             .build()?;
         let outcome = match self.command {
             Some(Command::Init) => init::run(&self.flags),
-            Some(Command::Import(args)) => import::run(&Config::load(&self.flags)?, &args),
+            Some(Command::Import(args)) => {
+                runtime.block_on(import::run(&Config::load(&self.flags)?, &args))
+            }
             Some(Command::Check) => runtime.block_on(check::run(Config::load(&self.flags)?)),
             Some(Command::Draw(args)) => {
                 runtime.block_on(draw::run(Config::load(&self.flags)?, args))
@@ -82,7 +84,10 @@ impl Cli {
 
 async fn open(config: Config) -> anyhow::Result<Arc<App>> {
     let app = App::open(config).await?;
-    crate::check::unknown_default(&app).map_or(Ok(app), |error| Err(error.into()))
+    match crate::check::unknown_default(&app).await {
+        Some(error) => Err(error.into()),
+        None => Ok(app),
+    }
 }
 
 /// Ctrl-C or SIGTERM, from the moment that this is called.

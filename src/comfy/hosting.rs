@@ -67,6 +67,14 @@ impl Comfy {
         })
     }
 
+    /// Whether a question can be put to it without llama-swap starting it.
+    pub async fn may_be_asked(&self) -> bool {
+        matches!(
+            self.hosting().await,
+            Ok(Hosting::Standalone | Hosting::Running)
+        )
+    }
+
     /// llama-swap starts ComfyUI for its root path only, and answers once it is up.
     pub async fn start(&self) -> Result<(), Error> {
         tokio::select! {

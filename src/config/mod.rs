@@ -59,6 +59,7 @@ pub struct Comfy {
 pub struct Draw {
     pub workflows: PathBuf,
     pub default: Option<String>,
+    pub default_edit: Option<String>,
     pub instructions: String,
     pub max_pictures: NonZeroUsize,
     pub skip_models: Globs,
@@ -153,6 +154,7 @@ impl Default for Draw {
         Self {
             workflows: "workflows".into(),
             default: None,
+            default_edit: None,
             instructions: String::new(),
             max_pictures: FOUR,
             skip_models: Globs::default(),

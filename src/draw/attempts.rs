@@ -95,13 +95,12 @@ impl Course<'_> {
         } else {
             None
         };
-        self.refresh_catalog().await?;
-        let snapshot = studio.catalog.snapshot();
         let terms = Terms {
             arguments: &order.arguments,
             writer: order.writer,
             source: order.source.as_ref().map(|source| source.size),
         };
+        let snapshot = self.catalog_for(&terms).await?;
         let workflow = settings::choose_workflow(&snapshot, &terms)?;
         self.report.workflow.clone_from(&workflow.name);
         let mut values = settings::values(workflow, &terms)?;
@@ -131,27 +130,28 @@ impl Course<'_> {
         Ok((finished, workflow.clone()))
     }
 
-    /// On a shared GPU this also spares the language model an unload for a ComfyUI that is down.
-    async fn refresh_catalog(&self) -> Result<(), Error> {
+    /// What is on offer. ComfyUI is asked for its models only if the order cannot be met without that.
+    async fn catalog_for(&self, terms: &Terms<'_>) -> Result<Arc<CatalogSnapshot>, Error> {
         let catalog = &self.studio.catalog;
+        catalog.note_demand();
         let known = catalog.snapshot();
-        if !(self.is_hosted
-            || self.studio.gpu.is_shared()
-            || known.built_in
-            || known.installed.is_none())
-        {
-            return Ok(());
-        }
-        match catalog.ask_comfy().await {
-            Err(why)
-                if matches!(
-                    why,
-                    comfy::Error::Down(_) | comfy::Error::Unreachable { .. }
-                ) || known.workflows.is_empty() =>
-            {
+        let can_be_met = settings::choose_workflow(&known, terms)
+            .and_then(|workflow| settings::values(workflow, terms))
+            .is_ok();
+        let asked = if self.is_hosted || known.installed.is_none() || !can_be_met {
+            catalog.ask_comfy().await
+        } else if self.studio.gpu.is_shared() || known.has_saved() {
+            // On a shared GPU this also spares the language model an unload for a ComfyUI that is down.
+            catalog.ask_for_saved().await
+        } else {
+            Ok(())
+        };
+        match asked {
+            Err(why @ (comfy::Error::Down(_) | comfy::Error::Unreachable { .. })) => {
                 Err(why.into())
             }
-            Ok(()) | Err(_) => Ok(()),
+            Err(why) if known.workflows.is_empty() => Err(why.into()),
+            Ok(()) | Err(_) => Ok(catalog.snapshot()),
         }
     }
 

@@ -154,16 +154,10 @@ pub(super) fn choose_workflow<'s>(
         Purpose::Draw
     };
     let candidates = snapshot.for_purpose(purpose);
-    let default = candidates.clone().next().ok_or_else(|| match snapshot.faults.first() {
-        Some(fault) => Error::NoWorkflow(fault.clone()),
-        None if purpose == Purpose::Edit => {
-            Error::NoWorkflow("none has an {{image}}, so a picture can be drawn anew but not edited".into())
-        }
-        None if snapshot.built_in => Error::NoWorkflow(
-            "ComfyUI has no model that a built-in one can use. Add a checkpoint, or run \"drawthru import\"".into(),
-        ),
-        None => Error::NoWorkflow("each has an {{image}}, and so needs a picture to edit".into()),
-    })?;
+    let default = candidates
+        .clone()
+        .next()
+        .ok_or_else(|| Error::NoWorkflow(snapshot.why_none(purpose)))?;
     let asked = given_text(terms.arguments, "workflow");
     let named = asked
         .as_ref()

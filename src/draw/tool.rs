@@ -24,20 +24,17 @@ pub(super) fn tools(workflows: &[Workflow], instructions: &str) -> Vec<Tool> {
     let (editing, drawing): (Vec<&Workflow>, Vec<&Workflow>) = workflows
         .iter()
         .partition(|workflow| workflow.purpose() == Purpose::Edit);
-    let mut tools = Vec::new();
-    if !drawing.is_empty() || editing.is_empty() {
-        let redraw = if editing.is_empty() {
-            descriptions::REDRAW
-        } else {
-            ""
-        };
-        tools.push(tool(
-            descriptions::DRAW_NAME,
-            &[descriptions::DRAW, redraw, instructions],
-            descriptions::PROMPT,
-            properties(&drawing, &Param::ALL),
-        ));
-    }
+    let redraw = if editing.is_empty() {
+        descriptions::REDRAW
+    } else {
+        ""
+    };
+    let mut tools = vec![tool(
+        descriptions::DRAW_NAME,
+        &[descriptions::DRAW, redraw, instructions],
+        descriptions::PROMPT,
+        properties(&drawing, &Param::ALL),
+    )];
     if let Some(default) = editing.first() {
         // Every chat carries the schemas, so this one has only what matters in an edit.
         let mut properties = properties(&editing, &[Param::Denoise, Param::Seed]);
@@ -53,10 +50,7 @@ pub(super) fn tools(workflows: &[Workflow], instructions: &str) -> Vec<Tool> {
         };
         tools.push(tool(
             descriptions::EDIT_NAME,
-            &[
-                descriptions::EDIT,
-                if drawing.is_empty() { instructions } else { "" },
-            ],
+            &[descriptions::EDIT],
             prompt,
             properties,
         ));

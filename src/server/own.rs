@@ -130,10 +130,17 @@ async fn picture(app: &App, id: Id, headers: &header::HeaderMap) -> Result<Respo
 fn status(app: &App) -> Value {
     app.catalog.note_demand();
     let snapshot = app.catalog.snapshot();
-    let workflows = snapshot
-        .workflows
-        .iter()
-        .map(|workflow| json!({"name": workflow.name, "description": workflow.description, "edits": workflow.purpose() == Purpose::Edit}));
+    let workflows = snapshot.workflows.iter().map(|workflow| {
+        json!({
+            "name": workflow.name,
+            "description": workflow.description,
+            "edits": workflow.purpose() == Purpose::Edit,
+            "origin": workflow.origin.to_string(),
+            "traced": workflow.traced,
+            // The doubts themselves may quote a workflow's texts, so only the check has them.
+            "doubts": workflow.doubts.len(),
+        })
+    });
     let gpu = app.gpu.status().map(|status| *status.borrow()).map(|now| {
         let holder = if now.holder == Tenant::Comfy {
             "comfyui"

@@ -5,6 +5,8 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::texts_in;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Param {
@@ -59,6 +61,14 @@ impl Param {
     pub fn placeholder(self) -> String {
         format!("{{{{{self}}}}}")
     }
+
+    /// The placeholder for a side that is `factor` times the picture's.
+    pub(super) fn scaled_placeholder(self, factor: f64) -> String {
+        match (factor * 1e4).round() / 1e4 {
+            1.0 => self.placeholder(),
+            factor => format!("{{{{{self}*{factor}}}}}"),
+        }
+    }
 }
 
 impl fmt::Display for Param {
@@ -67,46 +77,81 @@ impl fmt::Display for Param {
     }
 }
 
-/// The name in the `{{name}}` that `text` begins with, and the text after it. Braces around anything but one word are
-/// text.
-fn enclosed(text: &str) -> Option<(&str, &str)> {
-    let inside = text.strip_prefix("{{")?.trim_start();
-    let (name, rest) =
-        inside.split_at(inside.find(|c: char| !(c.is_alphanumeric() || "_-".contains(c)))?);
-    let after = rest.trim_start().strip_prefix("}}")?;
-    if name.is_empty() {
-        None
-    } else {
-        Some((name, after))
+/// `{{name}}`, or `{{width*1.5}}` for a side in proportion to the picture's.
+#[derive(Clone, Copy)]
+pub(super) struct Placeholder<'t> {
+    name: &'t str,
+    factor: Option<f64>,
+}
+
+impl<'t> Placeholder<'t> {
+    /// The placeholder that `text` begins with, and the text after it. Braces around anything else are text.
+    fn read(text: &'t str) -> Option<(Self, &'t str)> {
+        let inside = text.strip_prefix("{{")?.trim_start();
+        let (name, rest) =
+            inside.split_at(inside.find(|c: char| !(c.is_alphanumeric() || "_-".contains(c)))?);
+        let mut placeholder = Self { name, factor: None };
+        let mut rest = rest.trim_start();
+        if let (Some(Param::Width | Param::Height), Some(times)) =
+            (Param::named(name), rest.strip_prefix('*'))
+        {
+            let (factor, after) =
+                times.split_at(times.find(|c: char| !(c.is_ascii_digit() || ". ".contains(c)))?);
+            placeholder.factor = Some(factor.trim().parse().ok()?);
+            rest = after;
+        }
+        let after = rest.strip_prefix("}}")?;
+        if name.is_empty() {
+            None
+        } else {
+            Some((placeholder, after))
+        }
+    }
+
+    fn filling(self, values: &Values) -> Option<Value> {
+        let value = values.get(&Param::named(self.name)?)?;
+        match self.factor {
+            // A latent has one cell for eight pixels.
+            Some(factor) => Some(
+                ((value.as_f64()? * factor / 8.0).round() as u64)
+                    .saturating_mul(8)
+                    .into(),
+            ),
+            None => Some(value.clone()),
+        }
     }
 }
 
-/// The text before the first `{{name}}`, the name, and the text after it.
-fn split(text: &str) -> Option<(&str, &str, &str)> {
+/// The text before the first placeholder, the placeholder, and the text after it.
+pub(super) fn split(text: &str) -> Option<(&str, Placeholder<'_>, &str)> {
     memchr::memchr_iter(b'{', text.as_bytes()).find_map(|start| {
         let (before, rest) = text.split_at(start);
-        let (name, after) = enclosed(rest)?;
-        Some((before, name, after))
+        let (placeholder, after) = Placeholder::read(rest)?;
+        Some((before, placeholder, after))
     })
 }
 
 /// The placeholder of ours that `text` begins with.
 pub(super) fn leading_placeholder(text: &str) -> Option<&str> {
-    let (name, after) = enclosed(text)?;
-    Param::named(name)?;
+    let (placeholder, after) = Placeholder::read(text)?;
+    Param::named(placeholder.name)?;
     Some(text.split_at(text.len() - after.len()).0)
 }
 
 /// The names in the placeholders of a value, at any depth.
 pub(super) fn placeholders(value: &Value) -> Vec<&str> {
-    match value {
-        Value::String(text) => std::iter::successors(split(text), |(_, _, rest)| split(rest))
-            .map(|(_, name, _)| name)
-            .collect(),
-        Value::Array(items) => items.iter().flat_map(placeholders).collect(),
-        Value::Object(members) => members.values().flat_map(placeholders).collect(),
-        _ => Vec::new(),
-    }
+    let in_text = |text| std::iter::successors(split(text), |(_, _, rest)| split(rest));
+    texts_in(value)
+        .into_iter()
+        .flat_map(in_text)
+        .map(|(_, placeholder, _)| placeholder.name)
+        .collect()
+}
+
+pub(super) fn has_placeholder(value: &Value, param: Param) -> bool {
+    placeholders(value)
+        .into_iter()
+        .any(|name| Param::named(name) == Some(param))
 }
 
 /// A value as it reads inside a text.
@@ -118,19 +163,19 @@ pub fn plain(value: &Value) -> String {
 
 /// A value that is exactly a placeholder takes the type of what fills it. What is filled in is never scanned again.
 pub(super) fn fill(value: &mut Value, values: &Values) {
-    let lookup = |name| Param::named(name).and_then(|param| values.get(&param));
     match value {
         Value::String(text) => {
-            if let Some(("", name, "")) = split(text) {
-                if let Some(filling) = lookup(name) {
-                    *value = filling.clone();
+            if let Some(("", placeholder, "")) = split(text) {
+                if let Some(filling) = placeholder.filling(values) {
+                    *value = filling;
                 }
                 return;
             }
             let mut filled = String::new();
             let mut rest = text.as_str();
-            while let Some((before, name, after)) = split(rest) {
-                filled.extend([before, &lookup(name).map(plain).unwrap_or_default()]);
+            while let Some((before, placeholder, after)) = split(rest) {
+                filled += before;
+                filled.extend(placeholder.filling(values).as_ref().map(plain));
                 rest = after;
             }
             *value = (filled + rest).into();

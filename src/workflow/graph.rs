@@ -1,6 +1,6 @@
 //! ComfyUI's API graph: nodes by id, each with a class and inputs that are values or links.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value};
 
@@ -28,13 +28,28 @@ pub(super) fn link(value: &Value) -> Option<(&str, u64)> {
     }
 }
 
-impl Graph {
-    /// Takes the graph out of any wrapping, and drops what is no node: ComfyUI answers a `"_comment"` with a bare 500.
-    pub fn parse(text: &str) -> Result<Self, Error> {
-        let mut value: Value = serde_json::from_str(text)?;
-        if value["nodes"].is_array() && value.get("links").is_some() {
-            return Err(Error::UiFormat);
+/// Every text in a value, at any depth.
+pub fn texts_in(value: &Value) -> Vec<&str> {
+    let mut open = vec![value];
+    let mut texts = Vec::new();
+    while let Some(value) = open.pop() {
+        match value {
+            Value::String(text) => texts.push(text.as_str()),
+            Value::Array(items) => open.extend(items.iter().rev()),
+            Value::Object(members) => open.extend(members.values().rev()),
+            _ => {}
         }
+    }
+    texts
+}
+
+impl Graph {
+    pub fn parse(text: &str) -> Result<Self, Error> {
+        Self::new(serde_json::from_str(text)?)
+    }
+
+    /// Takes the graph out of any wrapping, and drops what is no node: ComfyUI answers a `"_comment"` with a bare 500.
+    pub fn new(mut value: Value) -> Result<Self, Error> {
         for wrapper in ["input", "workflow", "prompt"] {
             if value[wrapper].is_object() && value[wrapper].get("class_type").is_none() {
                 value = value[wrapper].take();
@@ -117,7 +132,7 @@ impl Graph {
         self.0.keys().flat_map(|node| self.inputs_of(node))
     }
 
-    pub fn inputs_mut(&mut self, node: &str) -> Option<&mut Map<String, Value>> {
+    fn inputs_mut(&mut self, node: &str) -> Option<&mut Map<String, Value>> {
         self.0.get_mut(node)?.get_mut("inputs")?.as_object_mut()
     }
 
@@ -134,6 +149,34 @@ impl Graph {
         if let Some(inputs) = self.inputs_mut(node) {
             inputs.insert(name.to_owned(), value);
         }
+    }
+
+    pub fn remove(&mut self, node: &str, name: &str) {
+        if let Some(inputs) = self.inputs_mut(node) {
+            inputs.shift_remove(name);
+        }
+    }
+
+    /// Drops the nodes that `outputs` do not depend on.
+    pub fn keep_only(&mut self, outputs: &[String]) {
+        let live = self.ancestors(outputs.iter().map(String::as_str));
+        let live: HashSet<String> = live.into_iter().map(str::to_owned).collect();
+        self.0.retain(|node, _| live.contains(node));
+    }
+
+    /// `starts` and every node that depends on them.
+    pub fn descendants<'g>(&'g self, mut starts: Vec<&'g str>) -> HashSet<&'g str> {
+        let mut consumers: HashMap<&str, Vec<&str>> = HashMap::new();
+        for node in self.nodes() {
+            self.sources(node)
+                .for_each(|source| consumers.entry(source).or_default().push(node));
+        }
+        let mut found = HashSet::new();
+        while let Some(node) = starts.pop() {
+            found.insert(node);
+            starts.extend(consumers.remove(node).unwrap_or_default());
+        }
+        found
     }
 
     /// `starts` and every node that they depend on, nearest first.

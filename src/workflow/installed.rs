@@ -9,8 +9,15 @@ use super::class::{Class, Entry};
 #[derive(Debug, Default)]
 pub struct Installed {
     classes: HashMap<String, Class>,
-    /// By checkpoint.
-    pub architectures: HashMap<String, Architecture>,
+    /// What is known of each checkpoint beside its name.
+    pub details: HashMap<String, Checkpoint>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Checkpoint {
+    pub architecture: Architecture,
+    /// In bytes. An old ComfyUI does not tell.
+    pub size: Option<u64>,
 }
 
 /// What a checkpoint's metadata says of its architecture.
@@ -33,7 +40,7 @@ impl Installed {
             .collect();
         Ok(Self {
             classes,
-            architectures: HashMap::new(),
+            details: HashMap::new(),
         })
     }
 
@@ -54,10 +61,27 @@ impl Installed {
             .unwrap_or_default()
     }
 
+    /// With their folders, as ComfyUI names them.
+    pub fn loras(&self) -> &[String] {
+        self.choices("LoraLoader", "lora_name").unwrap_or_default()
+    }
+
+    /// Whether ComfyUI-GGUF is there. Without it ComfyUI does not even list such files.
+    pub fn has_gguf(&self) -> bool {
+        self.class("UnetLoaderGGUF").is_some()
+    }
+
+    pub fn class_count(&self) -> usize {
+        self.classes.len()
+    }
+
     /// The checkpoints whose metadata could not be read.
     pub fn unread(&self) -> impl Iterator<Item = &String> {
-        self.checkpoints()
-            .iter()
-            .filter(|checkpoint| self.architectures.get(*checkpoint) == Some(&Architecture::Unread))
+        let is_unread = |name: &&String| {
+            self.details
+                .get(*name)
+                .is_some_and(|known| known.architecture == Architecture::Unread)
+        };
+        self.checkpoints().iter().filter(is_unread)
     }
 }

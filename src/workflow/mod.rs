@@ -1,6 +1,5 @@
 //! Workflows: ComfyUI graphs with placeholders, and their defaults.
 
-pub mod builtin;
 mod class;
 pub mod editor;
 mod fill;
@@ -8,26 +7,23 @@ pub mod folder;
 mod graph;
 pub mod import;
 mod installed;
+pub mod ours;
+mod sidecar;
 mod validate;
 
-use std::{collections::BTreeSet, num::NonZeroU32};
+use std::collections::BTreeSet;
 
 pub use fill::{Param, Values, plain};
-pub use graph::{Graph, MAX_BYTES};
-pub use installed::{Architecture, Installed};
-use serde::Deserialize;
+pub use graph::{Graph, MAX_BYTES, texts_in};
+pub use installed::{Architecture, Checkpoint, Installed};
+pub use sidecar::{Defaults, Sidecar};
 pub use validate::Flaw;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("not valid JSON: {}", with_hint(.0))]
     Json(#[from] serde_json::Error),
-    #[error(
-        "this is ComfyUI's editor format; in ComfyUI choose File > Export (API), and run \"drawthru import\" on that \
-         file"
-    )]
-    UiFormat,
-    #[error("there are no ComfyUI nodes in it; in ComfyUI choose File > Export (API)")]
+    #[error("there are no ComfyUI nodes in it; in ComfyUI choose File > Export")]
     NoNodes,
     #[error(
         "node {0} has no class_type; install the custom node that ComfyUI shows as missing, and export again"
@@ -59,56 +55,7 @@ fn with_hint(error: &serde_json::Error) -> String {
     )
 }
 
-/// A workflow's `NAME.toml`.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Sidecar {
-    pub description: String,
-    pub size_step: NonZeroU32,
-    pub defaults: Defaults,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Defaults {
-    pub negative: String,
-    pub width: u32,
-    pub height: u32,
-    pub steps: u32,
-    pub cfg: f64,
-    pub sampler: String,
-    pub scheduler: String,
-    pub denoise: f64,
-    pub model: Option<String>,
-}
-
-impl Default for Sidecar {
-    fn default() -> Self {
-        let size_step = NonZeroU32::new(16).expect("16 is not 0");
-        Self {
-            description: String::new(),
-            size_step,
-            defaults: Defaults::default(),
-        }
-    }
-}
-
-impl Default for Defaults {
-    fn default() -> Self {
-        Self {
-            negative: String::new(),
-            width: 1024,
-            height: 1024,
-            steps: 20,
-            cfg: 7.0,
-            sampler: "euler".into(),
-            scheduler: "normal".into(),
-            denoise: 1.0,
-            model: None,
-        }
-    }
-}
-
+/// A graph whose placeholders are all known, with a default for each.
 #[derive(Clone, Debug)]
 pub struct Workflow {
     pub name: String,
@@ -116,12 +63,39 @@ pub struct Workflow {
     pub size_step: u32,
     pub defaults: Defaults,
     pub graph: Graph,
+    pub origin: Origin,
+    /// Where we have put each placeholder. Empty if the graph came with its own.
+    pub traced: Vec<String>,
+    /// What the user should look at.
+    pub doubts: Vec<String>,
     params: BTreeSet<Param>,
     /// What `model`, `sampler` and `scheduler` may be, as far as ComfyUI has told.
     choices: Vec<(Param, Vec<String>)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Where a workflow comes from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Folder,
+    /// Saved in ComfyUI's page, as `drawthru/NAME`.
+    Saved,
+    BuiltIn,
+    /// ComfyUI's template of this name.
+    Template(String),
+}
+
+impl std::fmt::Display for Origin {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Folder => f.write_str("from the workflows folder"),
+            Self::Saved => f.write_str("saved in ComfyUI"),
+            Self::BuiltIn => f.write_str("built in"),
+            Self::Template(name) => write!(f, "from ComfyUI's template {name}"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Purpose {
     /// Makes a new picture.
     Draw,
@@ -130,8 +104,8 @@ pub enum Purpose {
 }
 
 impl Workflow {
-    /// Checks a graph's placeholders, and pairs it with its settings.
-    pub fn new(name: &str, graph: Graph, sidecar: Sidecar) -> Result<Self, Error> {
+    /// Checks a graph's placeholders.
+    pub fn new(name: &str, graph: Graph) -> Result<Self, Error> {
         let mut params = BTreeSet::new();
         for input in graph.inputs() {
             for name in fill::placeholders(input.value) {
@@ -146,17 +120,15 @@ impl Workflow {
         if !params.contains(&Param::Prompt) {
             return Err(Error::NoPrompt);
         }
-        let Sidecar {
-            description,
-            size_step,
-            defaults,
-        } = sidecar;
         Ok(Self {
             name: name.into(),
-            description,
-            size_step: size_step.get(),
-            defaults,
+            description: String::new(),
+            size_step: 16,
+            defaults: Defaults::default(),
             graph,
+            origin: Origin::Folder,
+            traced: Vec::new(),
+            doubts: Vec::new(),
             params,
             choices: Vec::new(),
         })
@@ -173,6 +145,35 @@ impl Workflow {
         } else {
             Purpose::Draw
         }
+    }
+
+    /// Whether an edit changes only a masked part, which is nothing unless a mask is given.
+    pub fn needs_mask(&self) -> bool {
+        let loads_source = |node| {
+            let file = self.graph.input(node, "image");
+            file.is_some_and(|file| fill::has_placeholder(file, Param::Image))
+        };
+        let mut links = self
+            .graph
+            .inputs()
+            .filter_map(|input| graph::link(input.value));
+        links.any(|(node, output)| output == 1 && loads_source(node))
+    }
+
+    /// Whether an edit's prompt says what to change. The others paint a description over the source, or after its
+    /// outlines.
+    pub fn follows_instructions(&self) -> bool {
+        let repaints = |input: graph::Input| {
+            input.name == "denoise" && input.value.as_f64().is_some_and(|denoise| denoise < 1.0)
+        };
+        let is_guided = |node| {
+            let class = self.graph.class(node).to_lowercase();
+            ["controlnet", "ipadapter", "stylemodel", "unclip"]
+                .iter()
+                .any(|sign| class.contains(sign))
+        };
+        let lowers_denoise = self.uses(Param::Denoise) && self.defaults.denoise < 1.0;
+        !(lowers_denoise || self.graph.inputs().any(repaints) || self.graph.nodes().any(is_guided))
     }
 
     /// What ComfyUI has for a placeholder; nothing while that is not known.
@@ -194,20 +195,21 @@ impl Workflow {
     /// Notes what ComfyUI accepts in the inputs that hold a placeholder.
     pub fn with_choices(mut self, installed: &Installed) -> Self {
         for param in [Param::Model, Param::Sampler, Param::Scheduler] {
-            let holds = |input: &graph::Input| {
-                fill::placeholders(input.value)
-                    .iter()
-                    .any(|name| Param::named(name) == Some(param))
-            };
             let choices = self
                 .graph
                 .inputs()
-                .filter(holds)
+                .filter(|input| fill::has_placeholder(input.value, param))
                 .find_map(|input| installed.choices(input.class, input.name));
             self.choices
                 .extend(choices.map(|choices| (param, choices.to_vec())));
         }
         self
+    }
+
+    /// Allows only these checkpoints, of which the first is the default.
+    fn limit_models(&mut self, models: Vec<String>) {
+        self.choices.retain(|(param, _)| *param != Param::Model);
+        self.choices.push((Param::Model, models));
     }
 
     /// The node whose seed never changes, so that the same prompt always gives the same picture.

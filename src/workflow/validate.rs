@@ -118,7 +118,7 @@ pub(super) fn flaws(graph: &Graph, installed: &Installed) -> Vec<Flaw> {
         }
     }
     let live = graph.ancestors(outputs);
-    found.extend(on_cycle(graph, &live).map(|node| (node, Cause::Cycle)));
+    let cycle = cycle(graph, &live);
     for node in live {
         let Some(class) = installed.class(graph.class(node)) else {
             continue;
@@ -140,12 +140,12 @@ pub(super) fn flaws(graph: &Graph, installed: &Installed) -> Vec<Flaw> {
         class: graph.class(node).into(),
         cause,
     };
-    found.into_iter().map(flaw).collect()
+    found.into_iter().map(flaw).chain(cycle).collect()
 }
 
 /// A node that depends on itself. Nodes that nothing depends on are peeled off; of what is left, each is needed by
 /// another, so following those others long enough ends on a cycle.
-pub(super) fn on_cycle<'g>(graph: &'g Graph, nodes: &[&'g str]) -> Option<&'g str> {
+pub(super) fn cycle(graph: &Graph, nodes: &[&str]) -> Option<Flaw> {
     let mut uses: HashMap<&str, usize> = nodes.iter().map(|node| (*node, 0)).collect();
     for source in nodes.iter().flat_map(|node| graph.sources(node)) {
         uses.entry(source).and_modify(|count| *count += 1);
@@ -170,7 +170,13 @@ pub(super) fn on_cycle<'g>(graph: &'g Graph, nodes: &[&'g str]) -> Option<&'g st
     let needed_by: HashMap<&str, &str> = left()
         .flat_map(|node| graph.sources(node).map(move |source| (source, node)))
         .collect();
-    std::iter::successors(left().next(), |node| needed_by.get(node).copied()).nth(uses.len())
+    let node = std::iter::successors(left().next(), |node| needed_by.get(node).copied())
+        .nth(uses.len())?;
+    Some(Flaw {
+        node: node.into(),
+        class: graph.class(node).into(),
+        cause: Cause::Cycle,
+    })
 }
 
 struct Inspection<'a> {

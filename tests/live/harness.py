@@ -18,6 +18,7 @@ from PIL import Image
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = os.environ.get("LIVE_BINARY", ROOT / "target/release/drawthru")
+NOWHERE = "http://127.0.0.1:9"
 LINK = re.compile(r"\[Open picture\]\((\S+)\)")
 
 
@@ -57,8 +58,8 @@ def small_workflows():
 
 
 class Proxy:
-    def __init__(self, folder, url):
-        self.folder, self.url = folder, url
+    def __init__(self, folder, url, comfyui):
+        self.folder, self.url, self.comfyui = folder, url, comfyui
         self.client = openai.OpenAI(base_url=f"{url}/v1", api_key="none", timeout=900, max_retries=0)
 
     def say(self, messages, model="any", **options):
@@ -67,6 +68,13 @@ class Proxy:
             for _ in stream:
                 pass
             return stream.current_completion_snapshot.choices[0].message.content or ""
+
+    def workflows(self):
+        status = json.loads(fetch(f"{self.url}/drawthru/status"))
+        return {workflow["name"]: workflow for workflow in status["workflows"]}
+
+    def try_out(self, workflow):
+        return self.say([photo(f'/draw a fox --size 64x64 --steps 2 --workflow "{workflow}"')])
 
     def record(self, link):
         return json.loads((self.folder / "pictures" / Path(link).with_suffix(".json").name).read_text())
@@ -87,10 +95,12 @@ def proxy(upstream, settings="", workflows=None, comfyui=None, pictures="picture
         config, log = folder / "drawthru.toml", folder / "log"
         config.write_text(f"pictures.dir = '{pictures}'\n{settings}")
         flags = ["--config", config, "--listen", "127.0.0.1:0", "--upstream", upstream]
-        flags += ["--comfyui", comfyui or need("LIVE_COMFYUI")]
+        comfyui = comfyui or need("LIVE_COMFYUI")
+        flags += ["--comfyui", comfyui]
         with log.open("w") as output, subprocess.Popen([BINARY, *flags], stderr=output) as process:
             try:
-                yield Proxy(folder, until(lambda: re.search(r"frontend is (\S+)/v1", log.read_text()), 10)[1])
+                url = until(lambda: re.search(r"frontend is (\S+)/v1", log.read_text()), 10)[1]
+                yield Proxy(folder, url, comfyui)
             finally:
                 process.terminate()
                 process.wait()

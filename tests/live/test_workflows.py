@@ -4,40 +4,29 @@ LIVE_COMFYUI_ALL is a ComfyUI with an empty file for each model that the graphs 
 in a loader, which is not the same message as a job that it rejects.
 """
 
-import json
 import subprocess
 from pathlib import Path
 
 import pytest
-from harness import BINARY, LINK, ROOT, builtin, fetch, need, photo, picture, proxy, small_workflows, until, user
-
-NOWHERE = "http://127.0.0.1:9"
-
-
-def offered(drawthru):
-    return {workflow["name"] for workflow in json.loads(fetch(f"{drawthru.url}/drawthru/status"))["workflows"]}
-
-
-def try_out(drawthru, name):
-    return drawthru.say([photo(f'/draw a fox --size 64x64 --steps 2 --workflow "{name}"')])
+from harness import BINARY, LINK, NOWHERE, ROOT, builtin, fetch, need, picture, proxy, small_workflows, until, user
 
 
 def import_into(drawthru, file):
-    subprocess.run([BINARY, "import", file, "--yes", "--config", drawthru.folder / "drawthru.toml"], check=True)
-    until(lambda: Path(file).stem in offered(drawthru), 10)
+    subprocess.run([BINARY, "import", file, "--yes", "--comfyui", drawthru.comfyui, "--config", drawthru.folder / "drawthru.toml"], check=True)
+    until(lambda: Path(file).stem in drawthru.workflows(), 10)
 
 
 def test_comfyui_accepts_every_built_in_graph():
     with proxy(NOWHERE, comfyui=need("LIVE_COMFYUI_ALL")) as drawthru:
-        assert offered(drawthru) == {file.stem for file in ROOT.glob("workflows/*.toml")} - {"models"}
-        for name in offered(drawthru):
-            assert "ComfyUI failed in node" in try_out(drawthru, name), name
+        assert set(drawthru.workflows()) == {file.stem for file in ROOT.glob("workflows/*.toml")} - {"models"}
+        for name in drawthru.workflows():
+            assert "ComfyUI failed in node" in drawthru.try_out(name), name
 
 
 @pytest.mark.parametrize("name", ["sd15", "sd15-edit"])
 def test_the_built_in_checkpoint_graphs_run_to_the_end(name):
     with proxy(NOWHERE) as drawthru:
-        assert picture(LINK.search(try_out(drawthru, name))[1]).size == (64, 64)
+        assert picture(LINK.search(drawthru.try_out(name))[1]).size == (64, 64)
 
 
 def test_every_export_imports_and_is_accepted():
@@ -46,7 +35,7 @@ def test_every_export_imports_and_is_accepted():
     with proxy(NOWHERE, comfyui=need("LIVE_COMFYUI_ALL")) as drawthru:
         for file in exports:
             import_into(drawthru, file)
-            assert "ComfyUI failed in node" in try_out(drawthru, file.stem), file
+            assert "ComfyUI failed in node" in drawthru.try_out(file.stem), file
 
 
 def test_a_png_that_comfyui_saved_imports_and_draws(tmp_path):
@@ -55,4 +44,4 @@ def test_a_png_that_comfyui_saved_imports_and_draws(tmp_path):
     with proxy(NOWHERE, "pictures.keep_workflow = true", {"own": (graph, small_workflows()["small"][1])}) as drawthru:
         (tmp_path / "saved.png").write_bytes(fetch(LINK.search(drawthru.say([user("/draw an owl")]))[1]))
         import_into(drawthru, tmp_path / "saved.png")
-        assert "a fox" in picture(LINK.search(try_out(drawthru, "saved"))[1]).info["prompt"]
+        assert "a fox" in picture(LINK.search(drawthru.try_out("saved"))[1]).info["prompt"]

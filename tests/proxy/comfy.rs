@@ -280,7 +280,14 @@ async fn waiting_drawings_share_each_look_at_the_queue_and_an_idle_comfyui_is_le
     tokio::time::sleep(std::time::Duration::from_secs(5)).await;
     rig.comfy.world().requests.clear();
     tokio::time::sleep(std::time::Duration::from_secs(5)).await;
-    assert!(!rig.comfy.was_asked("/"));
+    // Only the list of saved workflows is followed all the time.
+    assert!(
+        rig.comfy
+            .world()
+            .requests
+            .iter()
+            .all(|(path, _)| path.starts_with("/user"))
+    );
 }
 
 #[tokio::test]
@@ -306,10 +313,10 @@ async fn a_foreign_queue_beyond_any_limit_on_size_fails_no_drawing() {
 async fn a_checkpoint_whose_metadata_cannot_be_read_is_not_taken_for_sd_15() {
     let rig = Rig::bare("");
     rig.comfy.world().models = vec!["checkpoints/dreamy.safetensors".into()];
-    rig.comfy
-        .world()
-        .architectures
-        .insert("dreamy.safetensors".into(), "stable-diffusion-xl-v1-base");
+    rig.comfy.world().metadata.insert(
+        "dreamy.safetensors".into(),
+        json!({"modelspec.architecture": "stable-diffusion-xl-v1-base"}),
+    );
     rig.comfy.world().outages = vec![("/view_metadata", 502)];
     let rig = rig.run().await;
     assert_eq!(rig.status().await["workflows"], json!([]));

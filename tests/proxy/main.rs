@@ -12,14 +12,17 @@ mod commands;
 mod dialects;
 mod drawing;
 mod editing;
+mod editor;
 mod faults;
 mod frontends;
 mod gpu;
+mod graphs;
 mod history;
 mod images_api;
 mod import;
 #[cfg(target_os = "linux")]
 mod memory;
+mod ours;
 mod properties;
 mod refusals;
 mod reply_first;
@@ -28,6 +31,7 @@ mod rig;
 mod shapes;
 #[cfg(target_os = "linux")]
 mod tls;
+mod tracing;
 mod transparency;
 mod warm_up;
 mod workflows;

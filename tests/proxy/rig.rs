@@ -194,6 +194,26 @@ impl Rig {
             .unwrap()
     }
 
+    /// The names of the workflows on offer.
+    pub(crate) async fn offered(&self) -> Vec<String> {
+        let status = self.status().await;
+        let workflows = status["workflows"].as_array().unwrap().iter();
+        workflows
+            .map(|workflow| workflow["name"].as_str().unwrap().into())
+            .collect()
+    }
+
+    /// Gives ComfyUI these model files, and no others.
+    pub(crate) fn with_models(self, models: &[&str]) -> Self {
+        self.comfy.world().models = models.iter().map(|model| model.to_string()).collect();
+        self
+    }
+
+    /// The graph of the latest job.
+    pub(crate) fn last_graph(&self) -> Value {
+        self.comfy.world().graphs.last().unwrap().clone()
+    }
+
     pub(crate) async fn until_status(&self, condition: impl Fn(&Value) -> bool) {
         let waiting = async {
             while !condition(&self.status().await) {

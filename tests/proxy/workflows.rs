@@ -2,7 +2,8 @@
 
 use crate::prelude::*;
 
-const EVERY_FAMILY: [&str; 26] = [
+const EVERY_FAMILY: [&str; 27] = [
+    "checkpoints/noobaiXL_vPred10.safetensors",
     "checkpoints/dreamshaper_8.safetensors",
     "checkpoints/dreamshaper_8LCM.safetensors",
     "checkpoints/SDXL\\Juggernaut_X.safetensors",
@@ -31,23 +32,15 @@ const EVERY_FAMILY: [&str; 26] = [
     "vae/qwen_image_vae.safetensors",
 ];
 
-async fn offered(rig: &Rig) -> Vec<String> {
-    rig.status().await["workflows"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|workflow| workflow["name"].as_str().unwrap().into())
-        .collect()
-}
-
 #[tokio::test]
 async fn every_built_in_workflow_finds_its_files_and_draws() {
     let rig = Rig::bare("");
     rig.comfy.world().models = EVERY_FAMILY.map(String::from).into();
+    let metadata = json!({"modelspec.architecture": "stable-diffusion-xl-v1-base"});
     rig.comfy
         .world()
-        .architectures
-        .insert("unnamed.safetensors".into(), "stable-diffusion-xl-v1-base");
+        .metadata
+        .insert("unnamed.safetensors".into(), metadata);
     let rig = rig.run().await;
     let shipped = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/workflows"))
         .unwrap()
@@ -57,7 +50,10 @@ async fn every_built_in_workflow_finds_its_files_and_draws() {
         .filter(|name| name != "models")
         .collect();
     shipped.sort();
-    assert_eq!(offered(&rig).await, shipped);
+    let mut names = rig.offered().await;
+    assert_eq!(names[0], "z-image-turbo");
+    names.sort();
+    assert_eq!(names, shipped);
 
     let draw = async |options: &str| {
         rig.chat(&[with_image(
@@ -119,7 +115,7 @@ async fn the_schema_stays_small_and_plain_however_much_is_installed() {
 
 #[tokio::test]
 async fn the_tool_has_only_what_some_workflow_can_use() {
-    let rig = Rig::bare("draw.default = 'Zebra'");
+    let rig = Rig::bare("draw.default = 'Zebra'").with_models(&[]);
     let graph = |inputs: &str| {
         format!(
             r#"{{"1": {{"class_type": "Save", "inputs": {{"text": "{{{{prompt}}}}", {inputs}}}}}}}"#
@@ -166,7 +162,7 @@ async fn a_bad_workflow_is_refused_with_file_node_and_remedy() {
         (
             r#"{"nodes": [], "links": []}"#.to_owned(),
             "",
-            "bad.json: this is ComfyUI's editor format; in ComfyUI choose File > Export (API)",
+            "bad.json: no node saves or previews a picture",
         ),
         (
             CHECKPOINT.replace("{{steps}}", "{{step}}"),
@@ -218,7 +214,7 @@ async fn changes_are_picked_up_and_a_bad_one_leaves_the_old_workflow() {
     rig.workflow("mine", CHECKPOINT, SMALL);
     rig.until_status(|status| status["workflows"][0]["name"] == "mine")
         .await;
-    assert_eq!(offered(&rig).await, ["mine"]);
+    assert_eq!(rig.offered().await, ["mine", "sd15-edit"]);
     rig.write("workflows/mine.json", "{");
     until("the change is logged", || {
         rig.log().contains("the old version stays")

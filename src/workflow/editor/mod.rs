@@ -192,6 +192,9 @@ impl<'a> Converter<'a> {
             Value::String(typed) if is_dynamic(name) => self
                 .spend(typed.len())
                 .map(|()| text::resolve(typed).into()),
+            Value::String(typed) if name == "filename_prefix" => self
+                .spend(typed.len())
+                .map(|()| text::file_name(typed).into()),
             typed => Ok(not_a_link(typed)),
         };
         let mut inputs = Map::new();

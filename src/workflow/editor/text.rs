@@ -34,6 +34,40 @@ pub(super) fn resolve(typed: &str) -> String {
     resolved
 }
 
+/// A file name in which the editor would fill in `%date:yyyy-MM-dd%`, with the fields that ComfyUI fills in itself.
+/// Other fields of the editor's, such as `%KSampler.seed%`, are left out.
+pub(super) fn file_name(typed: &str) -> String {
+    const DATES: [(&str, &str); 7] = [
+        ("yyyy", "%year%"),
+        ("yy", "%year%"),
+        ("MM", "%month%"),
+        ("dd", "%day%"),
+        ("hh", "%hour%"),
+        ("mm", "%minute%"),
+        ("ss", "%second%"),
+    ];
+    let mut name = String::new();
+    let mut rest = typed;
+    while let Some((before, opened)) = rest.split_once('%')
+        && let Some((field, after)) = opened.split_once('%')
+    {
+        name += before;
+        match field.strip_prefix("date:") {
+            Some(format) => {
+                name += &DATES
+                    .iter()
+                    .fold(format.to_owned(), |format, (theirs, ours)| {
+                        format.replace(theirs, ours)
+                    })
+            }
+            None if field.contains('.') => {}
+            None => name += &format!("%{field}%"),
+        }
+        rest = after;
+    }
+    name + rest
+}
+
 fn without_comments(text: &str) -> String {
     let mut kept = String::new();
     let last_close = text.rfind("*/");
@@ -76,5 +110,13 @@ mod tests {
         for (typed, sent) in rows {
             assert_eq!(resolve(typed), sent);
         }
+    }
+
+    #[test]
+    fn a_file_name_keeps_only_fields_that_the_server_knows() {
+        assert_eq!(
+            file_name("%date:yyyy-MM-dd%/a_%KSampler.seed%_%width% 5%"),
+            "%year%-%month%-%day%/a__%width% 5%"
+        );
     }
 }

@@ -1,35 +1,51 @@
-//! Turns a graph as people have it (an export, a saved PNG, a SillyTavern workflow) into a workflow.
+//! Turns a graph as people have it (an editor file, an export, a saved PNG, a SillyTavern workflow) into a workflow.
 
+mod pictures;
 mod prune;
+mod settings;
+mod size;
 mod source;
+mod texts;
 mod trace;
+pub mod triggers;
 
 use std::{collections::BTreeMap, io};
 
-pub use source::without_nan;
+use serde_json::Value;
+pub use source::{read, without_nan};
+use triggers::Triggers;
 
-use super::{Graph, Param, Sidecar, Values, Workflow};
+use super::{Graph, Installed, Param, Values, Workflow, editor, fill, validate};
+
+/// Tracing compares passes and outputs with each other, so their number is limited.
+const MAX_PASSES: usize = 128;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
     Workflow(#[from] super::Error),
     #[error(transparent)]
+    Editor(#[from] editor::Error),
+    #[error(transparent)]
     Text(#[from] io::Error),
     #[error("the graph is larger than 4 MiB")]
     TooLarge,
+    #[error("the graph has more than {MAX_PASSES} samplers or outputs")]
+    TooManyPasses,
+    #[error("this is ComfyUI's editor format, which can be read only while ComfyUI is running")]
+    NeedsComfy,
     #[error(
         "this picture has no ComfyUI graph in it (editors and chat apps remove it); use the PNG from ComfyUI's output \
-         folder, or File > Export (API)"
+         folder, or the saved workflow"
     )]
     NoGraph,
-    #[error(
-        "no node saves or previews a picture; add a Save Image node in ComfyUI, and export again"
-    )]
+    #[error("no node saves or previews a picture; add a Save Image node in ComfyUI")]
     NoOutput,
+    #[error("no output can run: {0}")]
+    Broken(String),
     #[error(
-        "no prompt text leads to the picture; type {{{{prompt}}}} into the box that takes the description in ComfyUI, \
-         export again and import that"
+        "no prompt text leads to the picture. In ComfyUI, type {{{{prompt}}}} into the box that takes the description, \
+         save the workflow, and import the saved file; an export would lose the braces"
     )]
     NoPrompt,
     #[error(
@@ -38,61 +54,91 @@ pub enum Error {
     Unfillable { node: String, name: String },
 }
 
+/// What is known beside the file.
+#[derive(Default)]
+pub struct Context<'a> {
+    /// None when ComfyUI could not be asked.
+    pub installed: Option<&'a Installed>,
+    pub triggers: Triggers,
+}
+
 /// A workflow as we would write it, for the user to confirm.
 pub struct Proposal {
     pub graph: Graph,
     /// The graph's own values, from the inputs that became placeholders.
     pub defaults: Values,
-    /// Where each placeholder went.
-    pub slots: BTreeMap<Param, Vec<String>>,
     /// What else was changed.
     pub changes: Vec<String>,
     /// What the user should look at.
     pub warnings: Vec<String>,
 }
 
-/// Reads a file, and works out where the placeholders go.
-pub fn propose(file: &[u8]) -> Result<Proposal, Error> {
+/// Works out where the placeholders go in a file that [`read`] has read.
+pub fn propose(file: &Value, context: &Context) -> Result<Proposal, Error> {
+    if editor::is_editor_file(file) {
+        trace(
+            editor::convert(file, context.installed.ok_or(Error::NeedsComfy)?)?,
+            context,
+        )
+    } else {
+        let graph = source::api_graph(file)?;
+        trace(
+            editor::Converted {
+                graph,
+                unread: Vec::new(),
+            },
+            context,
+        )
+    }
+}
+
+pub(super) fn trace(converted: editor::Converted, context: &Context) -> Result<Proposal, Error> {
+    let editor::Converted { graph, unread } = converted;
+    if let Some(flaw) = validate::cycle(&graph, &graph.nodes().collect::<Vec<_>>()) {
+        return Err(Error::Broken(flaw.to_string()));
+    }
+    if trace::passes(&graph).len() > MAX_PASSES {
+        return Err(Error::TooManyPasses);
+    }
+    let nodes = graph.0.len();
     let mut proposal = Proposal {
-        graph: source::read(file)?,
+        graph,
         defaults: Values::new(),
-        slots: BTreeMap::new(),
         changes: Vec::new(),
         warnings: Vec::new(),
     };
-    let nodes = proposal.graph.0.len();
-
     proposal.settle_switches();
-    let output = proposal.choose_output()?;
-    proposal.keep_only(&output);
+    if let Some(installed) = context.installed {
+        proposal.add_new_inputs(installed);
+    }
+    let outputs = proposal.choose_outputs(context.installed)?;
+    proposal.mend_outputs(&outputs);
+    proposal.graph.keep_only(&outputs);
+    if let Some((_, why)) = unread
+        .into_iter()
+        .find(|(node, _)| proposal.graph.has(node))
+    {
+        return Err(why.into());
+    }
     proposal.translate_sillytavern()?;
-    proposal.place_image(&output);
-    proposal.place_texts();
+    proposal.place_image(&outputs);
+    proposal.place_texts(outputs.len(), &context.triggers);
+    proposal.place_size();
     proposal.place_settings();
-    proposal.keep_only(&output);
-    if proposal.graph.0.len() < nodes {
+    proposal.place_model();
+    proposal.graph.keep_only(&outputs);
+
+    let left_out = nodes.saturating_sub(proposal.graph.0.len());
+    if left_out > 0 {
         proposal.changes.push(format!(
-            "left out {} of {nodes} nodes, which the picture no longer depends on",
-            nodes - proposal.graph.0.len()
+            "left out {left_out} of {nodes} nodes, which the picture does not depend on"
         ));
     }
-    for input in proposal.graph.inputs() {
-        for param in super::fill::placeholders(input.value)
-            .into_iter()
-            .filter_map(Param::named)
-        {
-            proposal
-                .slots
-                .entry(param)
-                .or_default()
-                .push(format!("{} {}.{}", input.node, input.class, input.name));
-        }
-    }
-    match Workflow::new("", proposal.graph.clone(), Sidecar::default()) {
+    match Workflow::new("", proposal.graph.clone()) {
         Err(super::Error::NoPrompt) => return Err(Error::NoPrompt),
         checked => checked?,
     };
-    if !proposal.slots.contains_key(&Param::Seed) {
+    if !proposal.has(Param::Seed) {
         proposal
             .warnings
             .push("no seed was found, so the same prompt will give the same picture".into());
@@ -109,20 +155,49 @@ impl Proposal {
     /// The content of `NAME.toml`.
     pub fn sidecar_text(&self) -> String {
         let defaults = toml::to_string(&self.defaults).unwrap_or_default();
-        let sides = [Param::Width, Param::Height].map(|side| {
+        let side = |side| {
             self.defaults
                 .get(&side)
-                .and_then(|side| side.as_u64())
+                .and_then(Value::as_u64)
                 .unwrap_or_default()
-        });
-        let step = if sides.iter().all(|side| side % 16 == 0) {
-            16
-        } else {
-            8
         };
+        let is_coarse = [Param::Width, Param::Height]
+            .into_iter()
+            .all(|param| side(param) % 16 == 0);
+        let step = if is_coarse { 16 } else { 8 };
         format!(
             "# Tells the model when to choose this workflow.\ndescription = \"\"\nsize_step = \
              {step}\n\n[defaults]\n{defaults}"
         )
+    }
+
+    /// Where each placeholder is.
+    pub fn slots(&self) -> BTreeMap<Param, Vec<String>> {
+        let mut slots: BTreeMap<Param, Vec<String>> = BTreeMap::new();
+        for input in self.graph.inputs() {
+            for param in fill::placeholders(input.value)
+                .into_iter()
+                .filter_map(Param::named)
+            {
+                slots
+                    .entry(param)
+                    .or_default()
+                    .push(format!("{} {}.{}", input.node, input.class, input.name));
+            }
+        }
+        slots
+    }
+
+    /// The workflow that the two files would give, with a note of what was traced.
+    pub fn into_workflow(self, name: &str) -> Result<Workflow, super::Error> {
+        let sidecar = toml::from_str(&self.sidecar_text()).unwrap_or_default();
+        let slots = self.slots().into_iter();
+        let traced = slots
+            .map(|(param, slots)| format!("{param} in {}", slots.join(", ")))
+            .collect();
+        let mut workflow = Workflow::new(name, self.graph)?.with(&sidecar);
+        workflow.traced = traced;
+        workflow.doubts = self.warnings;
+        Ok(workflow)
     }
 }

@@ -1,16 +1,87 @@
-//! Cuts a graph down to what makes the picture.
+//! Cuts a graph down to what makes its pictures.
 
 use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::{Error, Proposal, trace};
-use crate::workflow::{Graph, graph::link};
+use super::{Error, MAX_PASSES, Proposal, trace};
+use crate::workflow::{
+    Graph, Installed,
+    graph::link,
+    validate::{self, Flaw},
+};
 
 /// The input that a switch passes on, if that is known before it runs.
-fn active_branch<'g>(graph: &'g Graph, node: &str) -> Option<&'g Value> {
+fn active_branch<'g>(graph: &'g Graph, node: &'g str) -> Option<&'g Value> {
+    if graph.class(node) == "Any Switch (rgthree)" {
+        // It takes the first that has a value. The others are most often muted, and so are not in the graph.
+        return graph
+            .inputs_of(node)
+            .min_by_key(|input| input.name)
+            .map(|input| input.value);
+    }
     let on = trace::constant(graph, graph.input(node, "switch")?)?.as_bool()?;
     graph.input(node, if on { "on_true" } else { "on_false" })
+}
+
+fn saves(graph: &Graph, node: &str) -> bool {
+    graph.class(node).to_lowercase().contains("save")
+        || graph
+            .input(node, "image_output")
+            .is_some_and(|mode| mode == "Save")
+}
+
+/// The node whose picture an output shows. Some node packs' samplers save or preview by themselves.
+fn shown<'g>(graph: &'g Graph, node: &'g str) -> Option<&'g str> {
+    if graph
+        .input(node, "image_output")
+        .is_some_and(|mode| mode == "Save" || mode == "Preview")
+    {
+        return Some(node);
+    }
+    if !saves(graph, node) && !graph.class(node).contains("Preview") {
+        return None;
+    }
+    graph.source(node, "images").or(graph.source(node, "image"))
+}
+
+/// A node that saves or previews a picture.
+struct Output<'g> {
+    node: &'g str,
+    /// Where its picture was last changed. Decoding a latent does not count.
+    origin: &'g str,
+    /// The origin, and all that it depends on.
+    lineage: HashSet<&'g str>,
+}
+
+fn outputs(graph: &Graph) -> Result<Vec<Output<'_>>, Error> {
+    let mut outputs = Vec::new();
+    for (node, shown) in graph
+        .nodes()
+        .filter_map(|node| Some((node, shown(graph, node)?)))
+    {
+        if outputs.len() == MAX_PASSES {
+            return Err(Error::TooManyPasses);
+        }
+        let origin = match graph.source(shown, "samples") {
+            Some(latent) if graph.class(shown).contains("Decode") => latent,
+            _ => shown,
+        };
+        let lineage = graph.ancestors([shown]).into_iter().collect();
+        outputs.push(Output {
+            node,
+            origin,
+            lineage,
+        });
+    }
+    Ok(outputs)
+}
+
+/// Keeps the outputs that pass `test`, unless none does.
+fn prefer(outputs: &mut Vec<Output>, test: impl Fn(&Output) -> bool) {
+    if outputs.iter().any(&test) {
+        outputs.retain(test);
+    }
 }
 
 impl Proposal {
@@ -18,9 +89,10 @@ impl Proposal {
     pub(super) fn settle_switches(&mut self) {
         let graph = &self.graph;
         let branches: HashMap<String, Value> = graph
-            .0
-            .keys()
-            .filter_map(|node| Some((node.clone(), active_branch(graph, node)?.clone())))
+            .nodes()
+            .filter_map(|node| Some((node.to_owned(), active_branch(graph, node)?.clone())))
+            // A text stays in its switch, since many inputs may share it.
+            .filter(|(_, branch)| branch.as_str().is_none_or(|text| text.len() <= 256))
             .collect();
         for value in self.graph.values_mut() {
             for _ in 0..trace::MAX_HOPS {
@@ -38,69 +110,99 @@ impl Proposal {
         }
     }
 
-    /// The node that gives the result: one that saves before one that previews, and of those the last in line.
-    pub(super) fn choose_output(&mut self) -> Result<String, Error> {
-        const MOST_COMPARED: usize = 32;
+    /// The nodes that give the results: those that can run, that show what a model has made, that save it rather than
+    /// preview it, and whose picture is not a stage of another's.
+    pub(super) fn choose_outputs(
+        &mut self,
+        installed: Option<&Installed>,
+    ) -> Result<Vec<String>, Error> {
         let graph = &self.graph;
-        let saves = |node: &str| graph.class(node).to_lowercase().contains("save");
-        let takes_picture = |node: &str| {
-            graph
-                .source(node, "images")
-                .or(graph.source(node, "image"))
-                .is_some()
+        let mut outputs = outputs(graph)?;
+        let mut broken: Vec<Flaw> =
+            installed.map_or(Vec::new(), |installed| validate::flaws(graph, installed));
+        broken.retain(|flaw| flaw.cause.is_broken_wiring());
+        let flaw_of = |output: &Output| {
+            broken.iter().position(|flaw| {
+                flaw.node == output.node || output.lineage.contains(flaw.node.as_str())
+            })
         };
-        // Some node packs' samplers save by themselves.
-        let shows_own = |node: &str| {
-            graph
-                .input(node, "image_output")
-                .is_some_and(|mode| mode == "Save" || mode == "Preview")
-        };
-        let is_output = |node: &&str| {
-            shows_own(node)
-                || ((saves(node) || graph.class(node).contains("Preview")) && takes_picture(node))
-        };
-        let outputs: Vec<&str> = graph
-            .0
-            .keys()
-            .map(String::as_str)
-            .filter(is_output)
-            .take(MOST_COMPARED)
-            .collect();
-        let merit = |node: &&str| {
-            let ancestors = graph.ancestors([*node]);
-            (
-                ancestors.iter().any(|node| trace::is_sampler(graph, node)),
-                saves(node),
-                ancestors.len(),
-            )
-        };
-        let output = outputs
-            .iter()
-            .copied()
-            .max_by_key(merit)
-            .ok_or(Error::NoOutput)?
-            .to_owned();
-        if outputs.iter().filter(|node| saves(node)).count() > 1 {
-            self.warnings.push(format!(
-                "several nodes save a picture; node {output} was taken as the result"
-            ));
+        let passes = trace::passes(graph);
+        prefer(&mut outputs, |output| {
+            passes.iter().any(|pass| output.lineage.contains(pass))
+        });
+        prefer(&mut outputs, |output| flaw_of(output).is_none());
+        if let Some(place) = flaw_of(outputs.first().ok_or(Error::NoOutput)?) {
+            return Err(Error::Broken(broken.swap_remove(place).to_string()));
         }
-        if graph.class(&output) == "SaveImageWebsocket" {
-            self.graph.0[&output]["class_type"] = "PreviewImage".into();
+        prefer(&mut outputs, |output| saves(graph, output.node));
+        let is_stage = |place: usize, output: &Output| {
+            outputs.iter().enumerate().any(|(other_place, other)| {
+                if other.origin == output.origin {
+                    other_place < place
+                } else {
+                    other.lineage.contains(output.origin)
+                }
+            })
+        };
+        let mut results = Vec::new();
+        for (place, output) in outputs.iter().enumerate() {
+            if is_stage(place, output) {
+                self.changes.push(format!(
+                    "left out node {}, which shows a stage of another result",
+                    output.node
+                ));
+            } else {
+                results.push(output.node.to_owned());
+            }
+        }
+        if results.len() > 1 {
             self.changes.push(format!(
-                "node {output} previews the picture instead of sending it over a WebSocket"
+                "each drawing gives {} pictures, from nodes {}",
+                results.len(),
+                results.join(", ")
             ));
         }
-        Ok(output)
+        Ok(results)
     }
 
-    pub(super) fn keep_only(&mut self, output: &str) {
-        let live: HashSet<String> = self
-            .graph
-            .ancestors([output])
-            .into_iter()
-            .map(str::to_owned)
-            .collect();
-        self.graph.0.retain(|node, _| live.contains(node));
+    /// Makes the outputs fit for any prompt, and for a client that is not ComfyUI's page.
+    pub(super) fn mend_outputs(&mut self, outputs: &[String]) {
+        for output in outputs {
+            if self.graph.class(output) == "SaveImageWebsocket" {
+                self.graph.0[output]["class_type"] = "PreviewImage".into();
+                self.changes.push(format!(
+                    "node {output} previews the picture instead of sending it over a WebSocket"
+                ));
+            }
+            if self.graph.source(output, "filename_prefix").is_some() {
+                self.graph.set(output, "filename_prefix", "drawthru".into());
+                self.changes.push(format!(
+                    "node {output} has a fixed file name, since a prompt must not become a path"
+                ));
+            }
+        }
+    }
+
+    /// An old export lacks the boxes that its nodes have gained since, and ComfyUI refuses it for that.
+    pub(super) fn add_new_inputs(&mut self, installed: &Installed) {
+        let mut missing = Vec::new();
+        for node in self.graph.nodes() {
+            let ports = installed
+                .class(self.graph.class(node))
+                .into_iter()
+                .flat_map(|class| &class.inputs);
+            let new = ports.filter(|port| {
+                port.is_required && port.has_box() && self.graph.input(node, &port.name).is_none()
+            });
+            missing.extend(
+                new.filter_map(|port| Some((node.to_owned(), &port.name, port.default.as_ref()?))),
+            );
+        }
+        for (node, name, default) in missing {
+            self.graph.set(&node, name, default.clone());
+            self.changes.push(format!(
+                "node {node} had no {name}, and has ComfyUI's default, {default}"
+            ));
+        }
     }
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Error, Proposal};
 use crate::{
     files,
-    workflow::{Graph, MAX_BYTES, Param},
+    workflow::{self, Graph, MAX_BYTES, Param},
 };
 
 const SILLYTAVERN: [(&str, Param); 11] = [
@@ -24,7 +24,8 @@ const SILLYTAVERN: [(&str, Param); 11] = [
     ("%model%", Param::Model),
 ];
 
-pub(super) fn read(file: &[u8]) -> Result<Graph, Error> {
+/// The JSON in a file or in a picture that ComfyUI saved.
+pub fn read(file: &[u8]) -> Result<Value, Error> {
     let embedded;
     let bytes = if image::guess_format(file).is_ok() {
         embedded = Png::from_bytes(Bytes::copy_from_slice(file)).map_err(|_| Error::NoGraph)?;
@@ -42,7 +43,11 @@ pub(super) fn read(file: &[u8]) -> Result<Graph, Error> {
     if bytes.len() > MAX_BYTES {
         return Err(Error::TooLarge);
     }
-    let mut graph = Graph::parse(&without_nan(files::text(bytes)?))?;
+    Ok(serde_json::from_str(&without_nan(files::text(bytes)?)).map_err(workflow::Error::from)?)
+}
+
+pub(super) fn api_graph(file: &Value) -> Result<Graph, Error> {
+    let mut graph = Graph::new(file.clone())?;
     for node in graph.0.values_mut().filter_map(Value::as_object_mut) {
         node.shift_remove("is_changed");
     }

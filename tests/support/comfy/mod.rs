@@ -46,7 +46,17 @@ pub enum Fate {
 pub struct World {
     /// As `folder/name`.
     pub models: Vec<String>,
-    pub architectures: HashMap<String, &'static str>,
+    /// What a model file says of itself, by its name.
+    pub metadata: HashMap<String, Value>,
+    /// Of checkpoints, in bytes.
+    pub sizes: HashMap<String, u64>,
+    pub has_gguf: bool,
+    /// What has been saved in ComfyUI's page, by its path under `workflows/`.
+    pub saved: HashMap<String, Value>,
+    /// Each template's entry in the index, and its file.
+    pub templates: Vec<(Value, Value)>,
+    /// The graph of the last job that was run from ComfyUI's page.
+    pub page_job: Option<Value>,
     pub fates: VecDeque<Fate>,
     /// A job whose graph has this text fails.
     pub fails_on: Option<&'static str>,
@@ -108,28 +118,31 @@ impl Comfy {
             .route("/ws", get(socket))
             .route("/upload/image", post(upload))
             .route("/free", post(free))
-            .route("/object_info", get(async |s: S| Json(s.world().object_info())))
-            .route("/models/{folder}", get(async |s: S, Path(folder): Path<String>| Json(s.world().folder(&folder))))
+            .merge(library::routes())
             .route("/system_stats", get(async |s: S| Json(s.world().stats())))
-            .route("/view", get(async |s: S, q: Q| s.world().view(&q["filename"])))
-            .route("/history", get(async |s: S| Json(s.world().last_job.as_ref().map_or(json!({}), |id| json!({id: {}})))))
+            .route(
+                "/view",
+                get(async |s: S, q: Q| s.world().view(&q["filename"])),
+            )
+            .route("/history", get(async |s: S| Json(s.world().recent_jobs())))
             .route(
                 "/history/{id}",
                 get(async |s: S, Path(id): Path<String>| {
-                    Json(s.world().history.get(&id).map_or(json!({}), |entry| json!({id: entry})))
-                }),
-            )
-            .route(
-                "/view_metadata/checkpoints",
-                get(async |s: S, q: Q| {
-                    Json(json!({"modelspec.architecture": s.world().architectures.get(&q["filename"])}))
+                    Json(
+                        s.world()
+                            .history
+                            .get(&id)
+                            .map_or(json!({}), |entry| json!({id: entry})),
+                    )
                 }),
             )
             .route(
                 "/queue",
-                get(async |s: S| Json(s.world().queue())).post(async |s: S, Json(body): Json<Value>| {
-                    s.world().pending.retain(|job| body["delete"][0] != job.0)
-                }),
+                get(async |s: S| Json(s.world().queue())).post(
+                    async |s: S, Json(body): Json<Value>| {
+                        s.world().pending.retain(|job| body["delete"][0] != job.0)
+                    },
+                ),
             )
             .route("/interrupt", post(interrupt));
         let router = Router::new()
@@ -359,6 +372,19 @@ impl World {
             self.files.get(name).cloned()
         }
         .ok_or(StatusCode::NOT_FOUND)
+    }
+
+    fn recent_jobs(&self) -> Value {
+        let from_page = self.page_job.iter().map(|graph| {
+            let extra = json!({"extra_pnginfo": {"workflow": {}}});
+            (
+                "page".to_owned(),
+                json!({"prompt": [0, "page", graph, extra]}),
+            )
+        });
+        from_page
+            .chain(self.last_job.iter().map(|id| (id.clone(), json!({}))))
+            .collect()
     }
 
     fn queue(&self) -> Value {

@@ -1,7 +1,10 @@
 //! Tests a setup, for `drawthru check`, the start-up log and the status page. It loads and unloads nothing.
 
+mod workflows;
+
 use hyper::{StatusCode, header::HeaderMap};
 use serde::Serialize;
+pub use workflows::unknown_default;
 
 use crate::{
     app::App,
@@ -9,7 +12,6 @@ use crate::{
     config::{Config, Endpoint},
     net,
     upstream::{Ask, unload},
-    workflow::{Param, Purpose, builtin},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -45,7 +47,7 @@ pub async fn run(app: &App, credentials: &HeaderMap) -> Vec<Finding> {
         gpu(app, credentials)
     );
     let mut findings = vec![finding("upstream", upstream), finding("ComfyUI", comfy)];
-    findings.extend(workflows(app));
+    findings.extend(workflows::findings(app));
     findings.push(finding("pictures", folder));
     findings.extend(gpu.map(|gpu| finding("GPU", gpu)));
     findings.extend(access(&app.config).map(|access| finding("access", access)));
@@ -148,124 +150,6 @@ async fn comfy(app: &App) -> (Level, String) {
         Ok(version) => (Level::Ok, format!("{url}, version {version}")),
         Err(why) => (Level::Fault, why.to_string()),
     }
-}
-
-fn workflows(app: &App) -> Vec<Finding> {
-    let snapshot = app.catalog.snapshot();
-    let mut findings: Vec<Finding> = snapshot
-        .faults
-        .iter()
-        .map(|fault| finding("workflow", (Level::Fault, fault.clone())))
-        .collect();
-    for workflow in &snapshot.workflows {
-        let lacks = snapshot
-            .installed
-            .as_ref()
-            .map(|installed| workflow.flaws(installed))
-            .unwrap_or_default();
-        let mut notes: Vec<_> = lacks
-            .into_iter()
-            .map(|lack| (Level::Fault, lack.to_string()))
-            .collect();
-        notes.extend(workflow.fixed_seed().map(|node| {
-            (
-                Level::Warning,
-                format!("node {node} has a fixed seed, so Regenerate changes nothing; put {{{{seed}}}} there"),
-            )
-        }));
-        if notes.is_empty() {
-            let model = match workflow.default_model() {
-                Some(model) if workflow.uses(Param::Model) => format!(" with {model}"),
-                _ => String::new(),
-            };
-            let does = if workflow.purpose() == Purpose::Edit {
-                "edits"
-            } else {
-                "draws"
-            };
-            let whose = if snapshot.built_in { ", built in" } else { "" };
-            let unchecked = if snapshot.installed.is_none() {
-                ", not checked against ComfyUI"
-            } else {
-                ""
-            };
-            notes.push((Level::Ok, format!("{does}{model}{whose}{unchecked}")));
-        }
-        findings.extend(
-            notes
-                .into_iter()
-                .map(|note| finding(&format!("workflow {}", workflow.name), note)),
-        );
-    }
-    for checkpoint in snapshot
-        .installed
-        .iter()
-        .flat_map(|installed| installed.unread())
-    {
-        let text = format!(
-            "the metadata of {checkpoint} cannot be read, so only its name can tell its family"
-        );
-        findings.push(finding("workflows", (Level::Warning, text)));
-    }
-    let folder = app.config.draw.workflows.display();
-    if snapshot.built_in && snapshot.installed.is_some() {
-        findings.push(finding(
-            "workflows",
-            match snapshot.workflows.is_empty() {
-                false => (Level::Ok, format!("there is none in {folder}, so the built-in ones are offered")),
-                true => (
-                    Level::Fault,
-                    format!(
-                        "there is none in {folder}, and ComfyUI has no model for a built-in one. Add a checkpoint to \
-                         ComfyUI, or run \"drawthru import\""
-                    ),
-                ),
-            },
-        ));
-    }
-    if let Some(name) = app
-        .config
-        .draw
-        .default
-        .as_ref()
-        .filter(|name| snapshot.named(name).is_none() && !snapshot.workflows.is_empty())
-    {
-        findings.push(finding(
-            "workflow",
-            (
-                Level::Fault,
-                format!("draw.default is {name:?}, which is not on offer. Name one of those above"),
-            ),
-        ));
-    }
-    findings
-}
-
-/// A `draw.default` that no file and no built-in workflow could ever answer to.
-pub fn unknown_default(app: &App) -> Option<crate::config::Error> {
-    let name = app.config.draw.default.as_ref()?;
-    let snapshot = app.catalog.snapshot();
-    let known: Vec<&str> = if snapshot.built_in {
-        builtin::names().collect()
-    } else {
-        snapshot
-            .workflows
-            .iter()
-            .map(|workflow| &*workflow.name)
-            .collect()
-    };
-    let is_unknown = snapshot.faults.is_empty()
-        && !known
-            .iter()
-            .any(|known| known.to_lowercase() == name.to_lowercase());
-    if !is_unknown {
-        return None;
-    }
-    let why = format!(
-        "there is no workflow {name:?}; choose from {}",
-        known.join(", ")
-    );
-    Some(app.config.blame("draw.default", &why))
 }
 
 async fn folder(app: &App) -> (Level, String) {
