@@ -22,24 +22,27 @@ pub async fn by_size<T: Send + 'static>(
     size: usize,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> T {
-    static ONE_LARGE: Semaphore = Semaphore::const_new(1);
     if size <= SMALL {
-        return work();
+        work()
+    } else {
+        Box::pin(apart(size, work)).await
     }
-    let elsewhere = async move {
-        let permit = if size > LARGE {
-            ONE_LARGE.acquire().await.ok()
-        } else {
-            None
-        };
-        blocking(move || {
-            // The work goes on even if its caller leaves, so the permit goes with it.
-            let _permit = permit;
-            work()
-        })
-        .await
+}
+
+/// Runs work on `size` bytes on the pool, however few they are. A small file may decode to a large picture.
+pub async fn apart<T: Send + 'static>(size: usize, work: impl FnOnce() -> T + Send + 'static) -> T {
+    static ONE_LARGE: Semaphore = Semaphore::const_new(1);
+    let permit = if size > LARGE {
+        ONE_LARGE.acquire().await.ok()
+    } else {
+        None
     };
-    Box::pin(elsewhere).await
+    blocking(move || {
+        // The work goes on even if its caller leaves, so the permit goes with it.
+        let _permit = permit;
+        work()
+    })
+    .await
 }
 
 /// Drops something of `size` bytes. Unmapping a hundred megabytes takes tens of milliseconds.
