@@ -53,7 +53,7 @@ impl App {
         ));
         let store = Store::new(&config.pictures);
         let catalog = Catalog::new(&config.draw, &comfy);
-        catalog.read_folder().await;
+        catalog.read_folders().await;
         let studio = Arc::new(Studio {
             config: config.clone(),
             upstream: upstream.clone(),

@@ -1,13 +1,13 @@
 use std::process::ExitCode;
 
-use clap::Parser;
-
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    drawthru::cli::Cli::parse().run().unwrap_or_else(|error| {
-        eprintln!("drawthru: {error:#}");
-        ExitCode::FAILURE
-    })
+    drawthru::cli::Cli::from_arguments()
+        .run()
+        .unwrap_or_else(|error| {
+            eprintln!("drawthru: {error:#}");
+            ExitCode::FAILURE
+        })
 }

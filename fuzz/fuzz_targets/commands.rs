@@ -4,21 +4,23 @@
 use drawthru::{
     api::completions::Request,
     chat::{
-        command,
+        command::{self, Typed},
         words::{self, Sender},
     },
+    draw::recipe::loras,
 };
 use serde_json::json;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    if let Ok(arguments) = command::parse_draw(text) {
-        assert!(!arguments["prompt"].as_str().unwrap().is_empty());
+        if let Typed::Order(order) = command::read(text) {
+        assert!(!order.prompt.is_empty() || order.workflow.is_some());
+        let _ = loras::take_tags(&order.prompt);
     }
-    let body = json!({"messages": [{"role": "user", "content": text}]}).to_string();
+let body = json!({"messages": [{"role": "user", "content": text}]}).to_string();
     let request = Request::parse(body.into()).unwrap();
     for sender in [Sender::SillyTavern, Sender::Other] {
-        if let Some((_, typed)) = words::unanswered_command(&request, sender) {
-            assert!(text.contains(&typed));
+        if let Some(command) = words::unanswered_command(&request, sender) {
+            assert!(text.contains(&command.text));
         }
     }
     words::reword_image_command(text);

@@ -13,6 +13,6 @@ libfuzzer_sys::fuzz_target!(|file: &[u8]| {
     if let Ok(proposal) = import::read(file).and_then(|json| import::propose(&json, &context)) {
         let sidecar: Sidecar = toml::from_str(&proposal.sidecar_text()).unwrap();
         let graph = Graph::parse(&proposal.graph_text()).unwrap();
-        Workflow::new("fuzzed", graph).unwrap().with(&sidecar).flaws(&INSTALLED);
+        Workflow::new("fuzzed", graph, &sidecar.parameters).unwrap().with(&sidecar).flaws(&INSTALLED);
     }
 });

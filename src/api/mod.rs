@@ -100,8 +100,8 @@ pub struct AnswerEdit<'a> {
 pub struct PromptEdit<'a> {
     /// New texts by the index of their part, in order.
     pub texts: &'a [(usize, String)],
-    /// How many of its first images are left out.
-    pub images_dropped: usize,
+    /// By the index of their part, in order: the data URL to send in an image's place, or None to leave it out.
+    pub images: Vec<(usize, Option<&'a str>)>,
     /// Goes after the turn's own parts. A note is never a turn of its own, since many templates take no extra turn.
     pub note: Option<String>,
     /// Goes before the turn's own parts.

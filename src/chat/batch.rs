@@ -1,67 +1,33 @@
 //! The calls that the model has made to our tools in one round, and what is to be done about each.
 
-use std::{collections::HashSet, sync::Arc};
+use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{conversation::Conversation, gate::Round, markup, replay::Exchange};
+use super::{conversation::Conversation, gate::Round, ledger::Ledger, markup, replay::Exchange};
 use crate::{
     api::{Finish, Role},
     config,
-    draw::{self, Arguments, Drawing, Promise},
-    pictures::{Call, Caller, Id, Origin, Picture},
+    draw::{self, Arguments, CatalogSnapshot, Commission, Drawing, Order, Writer},
+    pictures::{Call, Caller, Id, Origin},
     tasks,
     wording::{model as to_model, tool, user as to_user},
 };
 
-/// What an answer has drawn so far, or will have if its promises are kept.
-#[derive(Clone, Default)]
-pub(super) struct Ledger {
-    /// With their sizes, where those are known.
-    pub pictures: Vec<(Id, Option<(u32, u32)>)>,
-    prompts: HashSet<String>,
-    seeds: Vec<u64>,
-    /// The arguments of the calls that failed.
-    pub failed: HashSet<String>,
-    /// Somebody has stopped a job in ComfyUI, so no further one is started.
-    pub was_interrupted: bool,
-}
-
-impl Ledger {
-    pub(super) fn note_drawing(&mut self, prompt: &str, seed: Option<u64>) {
-        self.prompts.insert(gist(prompt));
-        self.seeds.extend(seed);
-    }
-
-    pub(super) fn ids(&self) -> impl Iterator<Item = Id> {
-        self.pictures.iter().map(|(id, _)| *id)
-    }
-}
-
-/// What the model asks for in one call.
-#[derive(Default)]
-pub(super) struct Wish {
-    pub arguments: Arguments,
-    /// The picture to edit, once it is known.
-    pub source: Option<Picture>,
-    /// What the model has been told of it already.
-    pub promise: Option<Promise>,
-}
-
 /// What is to be done about one call.
 pub(super) enum Task {
     /// It can start at any time.
-    Draw(Wish),
+    Draw(Commission),
     Started(Drawing),
     /// An edit starts in its turn, since its source may be the picture before it.
-    Edit(Wish),
+    Edit(Commission),
     /// Nothing is drawn, and the model is told this.
     Answer(String),
     Repeat,
     /// The user is told this too, once.
     OverLimit(String),
     /// It fails for this reason.
-    Refused(&'static str),
+    Refused(String),
 }
 
 /// How the round that made a batch left the answer.
@@ -125,6 +91,13 @@ pub(super) struct Planner<'p> {
     pub caller: &'p Caller,
     pub max_pictures: usize,
     pub ledger: &'p Ledger,
+    pub snapshot: &'p CatalogSnapshot,
+}
+
+/// What the calls so far leave to the next.
+struct Running {
+    room: usize,
+    style: Option<String>,
 }
 
 impl Planner<'_> {
@@ -136,7 +109,14 @@ impl Planner<'_> {
         };
         let is_cut = round.finish == Some(Finish::OutOfTokens);
         let toolbox = &self.conversation.toolbox;
-        let mut room = self.max_pictures.saturating_sub(self.ledger.pictures.len());
+        let mut running = Running {
+            room: self.max_pictures.saturating_sub(self.ledger.pictures.len()),
+            style: self
+                .ledger
+                .style()
+                .or(self.conversation.style())
+                .map(str::to_owned),
+        };
         let mut calls = Vec::new();
         let mut tasks = Vec::new();
         for made in round.ours {
@@ -149,12 +129,12 @@ impl Planner<'_> {
                 _ if toolbox.find(&made.name).is_none() => {
                     Task::Answer(to_model::no_such_tool(&made.name, &toolbox.ours))
                 }
-                None if is_cut => Task::Refused(to_user::CUT_SHORT),
+                None if is_cut => Task::Refused(to_user::CUT_SHORT.into()),
                 _ if self.ledger.was_interrupted || self.ledger.failed.contains(&arguments) => {
                     Task::Repeat
                 }
-                None => Task::Refused(to_user::BAD_ARGUMENTS),
-                Some(arguments) => self.task(&made.name, arguments, &mut room).await,
+                None => Task::Refused(to_user::BAD_ARGUMENTS.into()),
+                Some(arguments) => self.task(&made.name, &arguments, &mut running).await,
             });
             calls.push(Call {
                 id,
@@ -186,27 +166,42 @@ impl Planner<'_> {
         }
     }
 
-    async fn task(&self, name: &str, mut arguments: Arguments, room: &mut usize) -> Task {
-        let prompt = draw::given_text(&arguments, "prompt");
-        if prompt.is_some_and(|prompt| self.ledger.prompts.contains(&gist(&prompt))) {
+    async fn task(&self, name: &str, arguments: &Arguments, running: &mut Running) -> Task {
+        let mut order = match Order::read(arguments, Writer::Model) {
+            Ok(order) => order,
+            Err(why) => return Task::Refused(why.to_string()),
+        };
+        if self.ledger.has_drawn(&order.prompt) {
             return Task::Repeat;
         }
-        if *room == 0 {
+        if running.room == 0 {
             return Task::OverLimit(to_user::too_many_pictures(self.max_pictures));
         }
-        *room -= 1;
-        match draw::given_seed(&arguments) {
-            Some(seed) if self.knows_seed(seed).await => {}
-            _ => drop(arguments.remove("seed")),
+        running.room -= 1;
+        if let Some(seed) = order.seed
+            && !self.knows_seed(seed).await
+        {
+            order.seed = None;
         }
-        let wish = Wish {
-            arguments,
-            ..Wish::default()
+        let style = running.style.clone();
+        if order
+            .style
+            .as_ref()
+            .is_some_and(|style| self.snapshot.knows_style(style))
+        {
+            running.style.clone_from(&order.style);
+        }
+        // A link in the prompt names a picture, whichever tool it came with.
+        let has_link = order.pictures.iter().any(|name| Id::in_url(name).is_some());
+        let commission = Commission {
+            order,
+            style,
+            ..Commission::default()
         };
-        if name == tool::EDIT_NAME {
-            Task::Edit(wish)
+        if name == tool::EDIT_NAME || has_link {
+            Task::Edit(commission)
         } else {
-            Task::Draw(wish)
+            Task::Draw(commission)
         }
     }
 
@@ -231,16 +226,6 @@ impl Planner<'_> {
         })
         .await
     }
-}
-
-/// A prompt without what small models vary when they repeat a call.
-fn gist(prompt: &str) -> String {
-    let lower = prompt.to_lowercase();
-    let words = lower.split(|c: char| c.is_whitespace() || c.is_ascii_punctuation());
-    words
-        .filter(|word| !word.is_empty())
-        .collect::<Vec<_>>()
-        .join(" ")
 }
 
 /// The arguments, and their text. Some servers encode them twice.

@@ -3,8 +3,9 @@
 use serde_json::Value;
 
 use crate::{
-    draw::{Arguments, MAX_PROMPT},
-    workflow::Param,
+    draw::{self, Arguments, MAX_PROMPT, Order, Writer},
+    wording::{options::REPEATABLE, shorten},
+    workflow::parameter::is_in_name,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,7 +14,24 @@ pub enum Verb {
     Image,
 }
 
-/// The command that `text` begins with, and what follows it. `!` is for frontends that keep `/` for themselves.
+/// A command as it was found in the user's words.
+pub struct Command {
+    /// `/`, or `!` for frontends that keep `/` for themselves.
+    pub sign: char,
+    pub verb: Verb,
+    pub text: String,
+}
+
+/// What the text of a command comes to.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Typed {
+    Order(Box<Order>),
+    Help,
+    /// With what is wrong.
+    Mistake(String),
+}
+
+/// The command that `text` begins with, and what follows it.
 pub fn split(text: &str) -> Option<(Verb, &str)> {
     let after_sign = text.strip_prefix(['/', '!'])?;
     [(Verb::Draw, "draw"), (Verb::Image, "image")]
@@ -29,47 +47,24 @@ pub fn split(text: &str) -> Option<(Verb, &str)> {
         })
 }
 
-/// Fails, with the reason, for a prompt that is empty or too long.
-pub fn check_prompt(prompt: &str) -> Result<(), String> {
-    match prompt.trim().len() {
-        0 => Err("say what to draw".into()),
-        length if length > MAX_PROMPT => Err(crate::draw::Error::LongPrompt.to_string()),
-        _ => Ok(()),
-    }
+/// Whether a text can be a prompt as it is.
+pub fn is_prompt(text: &str) -> bool {
+    (1..=MAX_PROMPT).contains(&text.trim().len())
 }
 
-/// Reads a size such as `832x1216`.
-pub fn parse_size(size: &str) -> Option<(u32, u32)> {
-    let (width, height) = size.split_once(['x', 'X', '×'])?;
-    Some((width.trim().parse().ok()?, height.trim().parse().ok()?))
-        .filter(|(width, height)| *width > 0 && *height > 0)
-}
-
-/// The names of the options that `/draw` takes.
-pub fn options() -> impl Iterator<Item = &'static str> {
-    let params = Param::ALL
-        .into_iter()
-        .filter(|param| !matches!(param, Param::Prompt | Param::Image));
-    ["workflow", "size"]
-        .into_iter()
-        .chain(params.map(Param::name))
-}
-
-/// The name of the option that `text` begins with, and what follows it. Phones turn `--` into a dash.
+/// The name of the option that `text` begins with, and what follows it. Phones and Open WebUI turn `--` into a dash.
 fn option(text: &str) -> Option<(String, &str)> {
     let rest = text
         .strip_prefix("--")
         .or_else(|| text.strip_prefix(['—', '–']))?;
-    let (name, rest) = rest.split_at(
-        rest.find(|c: char| !c.is_ascii_alphabetic())
-            .unwrap_or(rest.len()),
-    );
-    let name = name.to_lowercase();
-    let known = options().any(|known| known == name);
+    let (name, rest) = rest.split_at(rest.find(|c| !is_in_name(c)).unwrap_or(rest.len()));
     let is_whole_word =
         rest.is_empty() || rest.starts_with(|c: char| c == '=' || c.is_whitespace());
-    if known && is_whole_word {
-        Some((name, rest.trim_start_matches('=').trim_start()))
+    if name.starts_with(|c: char| c.is_ascii_alphabetic()) && is_whole_word {
+        Some((
+            name.to_lowercase(),
+            rest.trim_start_matches('=').trim_start(),
+        ))
     } else {
         None
     }
@@ -84,6 +79,9 @@ fn value<'t>(name: &str, text: &'t str) -> (&'t str, &'t str) {
     if let Some(quoted) = text.strip_prefix(['"', '“']) {
         return quoted.split_once(['"', '”']).unwrap_or((quoted, ""));
     }
+    if option(text).is_some() {
+        return ("", text);
+    }
     let mut rest = split_word(text).1;
     while name == "negative" && !rest.is_empty() && option(rest.trim_start()).is_none() {
         rest = split_word(rest.trim_start()).1;
@@ -91,54 +89,75 @@ fn value<'t>(name: &str, text: &'t str) -> (&'t str, &'t str) {
     text.split_at(text.len() - rest.len())
 }
 
-/// Anything that is not one of our options is part of the prompt, as typed.
-pub fn parse_draw(mut text: &str) -> Result<Arguments, String> {
-    check_prompt(text)?;
+/// The prompt, and each option with its value in the order in which they were typed.
+fn words_and_options(mut text: &str) -> (String, Vec<(String, &str)>) {
     let mut prompt = String::new();
-    let mut arguments = Arguments::new();
+    let mut options = Vec::new();
     while !text.is_empty() {
-        let Some((name, rest)) = option(text.trim_start()) else {
+        if let Some((name, rest)) = option(text.trim_start()) {
+            let (given, rest) = value(&name, rest);
+            options.push((name, given));
+            text = rest;
+        } else {
             let rest = split_word(text.trim_start()).1;
             prompt += text.split_at(text.len() - rest.len()).0;
             text = rest;
-            continue;
-        };
-        let (given, rest) = value(&name, rest);
-        text = rest;
-        let wrong = |wanted: &str| format!("--{name} takes {wanted}, not {given:?}");
-        let value = match name.as_str() {
-            "size" => {
-                let (width, height) =
-                    parse_size(given).ok_or_else(|| wrong("a width and a height"))?;
-                arguments.extend([
-                    ("width".into(), width.into()),
-                    ("height".into(), height.into()),
-                ]);
-                continue;
-            }
-            "seed" => given
-                .parse::<u64>()
-                .map(Value::from)
-                .or_else(|_| given.parse::<i64>().map(Value::from))
-                .map_err(|_| wrong("a whole number"))?,
-            "width" | "height" | "steps" | "cfg" | "denoise" => {
-                let number = given
-                    .parse::<u32>()
-                    .ok()
-                    .map(Value::from)
-                    .or_else(|| Some(given.parse::<f64>().ok()?.into()));
-                number
-                    .filter(Value::is_number)
-                    .ok_or_else(|| wrong("a number"))?
-            }
-            _ if given.is_empty() => return Err(format!("--{name} needs a value")),
-            _ => given.into(),
-        };
-        arguments.insert(name, value);
+        }
     }
-    check_prompt(&prompt)?;
-    arguments.shift_insert(0, "prompt".into(), prompt.trim().into());
+    (prompt.trim().into(), options)
+}
+
+/// What a person typed, as the arguments of an order. The command line has split off `more` options already.
+pub fn arguments<'t>(
+    text: &'t str,
+    more: impl IntoIterator<Item = (String, &'t str)>,
+) -> Result<Arguments, String> {
+    let (prompt, options) = words_and_options(text);
+    let mut arguments = Arguments::from_iter([("prompt".into(), prompt.into())]);
+    for (name, given) in options.into_iter().chain(more) {
+        let called = shorten(&name, 40);
+        match arguments.get_mut(&name) {
+            _ if name == "prompt" => {
+                return Err(
+                    "there is no option --prompt; all that is no option is the prompt".into(),
+                );
+            }
+            _ if given.trim().is_empty() => {
+                return Err(format!("--{called} has no value, or is no option"));
+            }
+            Some(Value::String(earlier)) if REPEATABLE.contains(&name.as_str()) => {
+                earlier.extend([",", given])
+            }
+            Some(_) => return Err(format!("--{called} is given twice")),
+            None => drop(arguments.insert(name, given.into())),
+        }
+    }
     Ok(arguments)
+}
+
+/// Every word that has the form of an option is taken for one, so that a mistyped one is never drawn.
+pub fn read(text: &str) -> Typed {
+    if text.len() > MAX_PROMPT {
+        return Typed::Mistake(draw::Error::LongPrompt.to_string());
+    }
+    if words_and_options(text)
+        .1
+        .iter()
+        .any(|(name, _)| name == "help")
+    {
+        return Typed::Help;
+    }
+    let order = arguments(text, []).and_then(|arguments| {
+        Order::read(&arguments, Writer::Person).map_err(|why| why.to_string())
+    });
+    match order {
+        // Only a workflow that is named can be one that takes no words.
+        Ok(order) if order.prompt.is_empty() && order.workflow.is_none() => {
+            Typed::Mistake("say what to draw".into())
+        }
+        Ok(order) => Typed::Order(Box::new(order)),
+        Err(why) => Typed::Mistake(why),
+    }
 }
 
 #[cfg(test)]
@@ -149,24 +168,39 @@ mod tests {
 
     #[test]
     fn options_may_stand_anywhere_and_the_rest_is_the_prompt() {
-        let text = "--size=832x1216 a fox -- red  --ar 2 --SEED 18446744073709551615 at dusk —workflow \"my photo\" \
-                    --negative text, blur --cfg 4.5";
-        let expected = json!({"prompt": "a fox -- red  --ar 2 at dusk", "width": 832, "height": 1216, "seed": u64::MAX,
-            "workflow": "my photo", "negative": "text, blur", "cfg": 4.5});
-        assert_eq!(Value::Object(parse_draw(text).unwrap()), expected);
+        let text = "--size=832x1216 a fox -- red—fox  --ar 2 --SEED 18446744073709551615 at dusk —workflow \"my photo\" \
+                    --negative text, blur --cfg 4.5 --lora a:0.5 --lora b";
+        let expected = json!({"prompt": "a fox -- red—fox at dusk <lora:a:0.5> <lora:b>", "width": 832, "height": 1216,
+            "seed": u64::MAX, "workflow": "my photo", "negative": "text, blur", "cfg": 4.5, "ar": "2"});
+        let Typed::Order(order) = read(text) else {
+            panic!()
+        };
+        assert_eq!(Value::Object(order.to_arguments()), expected);
     }
 
     #[test]
     fn a_bad_option_is_named() {
-        assert_eq!(
-            parse_draw("fox --size big").unwrap_err(),
-            "--size takes a width and a height, not \"big\""
-        );
-        assert_eq!(
-            parse_draw("fox --cfg NaN").unwrap_err(),
-            "--cfg takes a number, not \"NaN\""
-        );
-        assert_eq!(parse_draw("--seed 1").unwrap_err(), "say what to draw");
+        let rows = [
+            (
+                "fox --size big",
+                "--size takes a width and a height, such as 832x1216, not \"big\"",
+            ),
+            ("fox --cfg NaN", "--cfg takes a number, not \"NaN\""),
+            (
+                "fox --steps 2.5",
+                "--steps takes a whole number, not \"2.5\"",
+            ),
+            (
+                "fox --style --seed 1",
+                "--style has no value, or is no option",
+            ),
+            ("fox --seed 1 --seed 2", "--seed is given twice"),
+            ("--seed 1", "say what to draw"),
+        ];
+        for (text, why) in rows {
+            assert_eq!(read(text), Typed::Mistake(why.into()));
+        }
+        assert_eq!(read("—help"), Typed::Help);
     }
 
     #[test]

@@ -2,15 +2,16 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use bytes::Bytes;
 
 use super::{
-    history::{History, TooManyMarks, whole_text},
+    history::{History, Source, TooManyMarks, whole_text},
     intent::Intent,
-    markup::Scope,
+    markup::{Scope, Showing},
+    odd_images::{self, Converted},
     recovery::{Images, Latest, Past, Plan, Tools},
     replay::{Exchange, Position, Replayer},
     side_requests::SideRequests,
@@ -46,6 +47,8 @@ pub struct Conversation {
     pub latest: Option<LatestPicture>,
     /// The text of a trailing assistant turn, which the client shows before our answer.
     pub lead_in: String,
+    /// Made when an attempt first needs it.
+    converted: OnceLock<Converted>,
 }
 
 impl Drop for Conversation {
@@ -104,6 +107,7 @@ impl Conversation {
             schemas: Vec::new(),
             latest: None,
             lead_in,
+            converted: OnceLock::new(),
         })
     }
 
@@ -133,10 +137,38 @@ impl Conversation {
         let images = &self.history.images;
         (0..images.len()).filter(move |&place| match sent {
             Images::All => false,
+            Images::Readable => self
+                .converted
+                .get()
+                .is_some_and(|converted| converted.get(&place) == Some(&None)),
             Images::UserTurns => images[place].role != Role::User,
             Images::Newest => place + 1 < images.len(),
             Images::None => true,
         })
+    }
+
+    /// Has the odd images sent as JPEG from now on, wherever a plan does not send all as they came. This takes long.
+    pub fn convert_images(&self) {
+        self.converted
+            .get_or_init(|| odd_images::convert(&self.history.images));
+    }
+
+    /// The style that the latest picture of this conversation was left with.
+    pub fn style(&self) -> Option<&str> {
+        let mut shown = self
+            .history
+            .sources
+            .iter()
+            .rev()
+            .filter_map(|(_, source)| match source {
+                Source::Drawn {
+                    id,
+                    showing: Showing::Shown,
+                    ..
+                } => self.records.get(id),
+                _ => None,
+            });
+        shown.find_map(|record| record.making.style.as_deref())
     }
 
     /// About how many bytes [`Self::compose`] has to go through.
@@ -245,14 +277,28 @@ impl Conversation {
         for (&turn, texts) in &self.history.reworded {
             edits.entry(turn).or_default().texts = texts;
         }
-        for place in self.lost_images(plan.images) {
-            edits
-                .entry(self.history.images[place].turn)
-                .or_default()
-                .images_dropped += 1;
+        let mut images: BTreeMap<usize, Option<&str>> = BTreeMap::new();
+        if let (Some(converted), false) = (self.converted.get(), plan.images == Images::All) {
+            images.extend(
+                converted
+                    .iter()
+                    .filter_map(|(place, url)| Some((*place, Some(url.as_deref()?)))),
+            );
         }
-        for edit in edits.values_mut().filter(|edit| edit.images_dropped > 0) {
-            edit.note = Some(to_model::images_removed(edit.images_dropped, plan.fault));
+        images.extend(self.lost_images(plan.images).map(|place| (place, None)));
+        for (place, url) in images {
+            let image = &self.history.images[place];
+            edits
+                .entry(image.turn)
+                .or_default()
+                .images
+                .push((image.part, url));
+        }
+        for edit in edits.values_mut() {
+            let dropped = edit.images.iter().filter(|(_, url)| url.is_none()).count();
+            if dropped > 0 {
+                edit.note = Some(to_model::images_removed(dropped, plan.fault));
+            }
         }
         if let Some(latest) = &self.latest
             && plan.latest == Latest::Attached

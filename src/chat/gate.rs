@@ -333,7 +333,7 @@ fn links_in(text: &str) -> Vec<Option<Id>> {
         .filter_map(|(_, mark)| match mark {
             Mark::Picture { id, .. } => Some(Some(id)),
             Mark::Address(id) => Some(id),
-            Mark::ImageData { .. } | Mark::Clip | Mark::Warning | Mark::Progress => None,
+            Mark::ImageData { .. } | Mark::Clip | Mark::Note | Mark::Progress => None,
         });
     links.collect()
 }

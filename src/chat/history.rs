@@ -17,7 +17,7 @@ use crate::{
     wire::json::Text,
     wording::{
         self,
-        user::{NEWEST_KEPT, PROGRESS},
+        user::{NEWEST_KEPT, NOT_CHANGED, NOT_DRAWN, PROGRESS},
     },
 };
 
@@ -40,17 +40,24 @@ pub struct Content {
 #[derive(Clone)]
 pub enum Source {
     /// A link to a picture of ours, if a record bears that out.
-    Drawn { id: Id, alt: String },
-    /// Its URL, as a JSON string.
+    Drawn {
+        id: Id,
+        alt: String,
+        showing: Showing,
+    },
+    /// An image part, by its URL as a JSON string.
     Attached(Bytes),
-    /// Image data in an answer that is not ours.
-    Other,
+    /// Image data that another tool has put in an answer, by where it stands in that answer's text.
+    Inline(Range<usize>),
 }
 
 /// An image part outside the assistant's turns.
 pub struct Image {
     pub turn: usize,
+    pub part: usize,
     pub role: Role,
+    /// As a JSON string.
+    pub url: Bytes,
 }
 
 #[derive(Debug)]
@@ -66,6 +73,8 @@ pub struct History {
     pub images: Vec<Image>,
     /// How many of `images` the user has been told about in a 📎 line.
     pub told: usize,
+    /// The answer in which a new picture last failed, unless a later one has refused to edit it.
+    pub failed_drawing: Option<usize>,
     marks: usize,
 }
 
@@ -92,7 +101,7 @@ impl History {
         let mut history = Self::default();
         for (index, turn) in request.turns().enumerate() {
             match turn.role() {
-                Role::Assistant => history.read_answer(index, turn, scope)?,
+                Role::Assistant => history.read_answer(request, index, scope)?,
                 role => {
                     for (place, part) in turn.parts().enumerate() {
                         match part {
@@ -100,7 +109,7 @@ impl History {
                                 history.read_text((index, place), role, text, cleaning)?
                             }
                             Part::Image(url) => history.read_image(
-                                index,
+                                (index, place),
                                 role,
                                 request.body().slice_ref(url.quoted()),
                             )?,
@@ -118,8 +127,8 @@ impl History {
         self.sources
             .iter()
             .filter_map(|(turn, source)| match source {
-                Source::Drawn { id, alt } => Some((*turn, *id, alt.as_str())),
-                Source::Attached(_) | Source::Other => None,
+                Source::Drawn { id, alt, .. } => Some((*turn, *id, alt.as_str())),
+                Source::Attached(_) | Source::Inline(_) => None,
             })
     }
 
@@ -132,38 +141,77 @@ impl History {
         }
     }
 
-    fn read_image(&mut self, turn: usize, role: Role, url: Bytes) -> Result<(), TooManyMarks> {
-        self.images.push(Image { turn, role });
-        if role == Role::User {
-            self.sources.push((turn, Source::Attached(url)));
+    fn read_image(
+        &mut self,
+        (turn, part): (usize, usize),
+        role: Role,
+        url: Bytes,
+    ) -> Result<(), TooManyMarks> {
+        if role != Role::System {
+            self.sources.push((turn, Source::Attached(url.clone())));
         }
+        self.images.push(Image {
+            turn,
+            part,
+            role,
+            url,
+        });
         self.count(1)
     }
 
     /// Takes in what a mark says of the conversation.
     fn note(&mut self, turn: usize, text: &str, range: &Range<usize>, mark: &Mark) {
         match mark {
-            Mark::Picture { id, alt, .. } => {
+            Mark::Picture { id, alt, showing } => {
                 let alt = wording::shorten(cut(text, alt.clone()), 200);
-                self.sources.push((turn, Source::Drawn { id: *id, alt }));
+                self.sources.push((
+                    turn,
+                    Source::Drawn {
+                        id: *id,
+                        alt,
+                        showing: *showing,
+                    },
+                ));
             }
-            Mark::ImageData { .. } => self.sources.push((turn, Source::Other)),
+            Mark::Address(Some(id)) => {
+                self.sources.push((
+                    turn,
+                    Source::Drawn {
+                        id: *id,
+                        alt: String::new(),
+                        showing: Showing::Linked,
+                    },
+                ));
+            }
+            Mark::ImageData { .. } => self.sources.push((turn, Source::Inline(range.clone()))),
+            Mark::Note if cut(text, range.clone()).contains(NOT_CHANGED) => {
+                self.failed_drawing = self.failed_drawing.filter(|failed| *failed == turn);
+            }
+            Mark::Note if cut(text, range.clone()).contains(NOT_DRAWN) => {
+                self.failed_drawing = Some(turn)
+            }
             Mark::Clip => {
                 let spared = usize::from(cut(text, range.clone()).contains(NEWEST_KEPT));
                 self.told = self.images.len().saturating_sub(spared);
             }
-            Mark::Address(_) | Mark::Warning | Mark::Progress => {}
+            Mark::Address(None) | Mark::Note | Mark::Progress => {}
         }
     }
 
-    fn read_answer(&mut self, index: usize, turn: Turn, scope: Scope) -> Result<(), TooManyMarks> {
+    fn read_answer(
+        &mut self,
+        request: &Request,
+        index: usize,
+        scope: Scope,
+    ) -> Result<(), TooManyMarks> {
+        let turn = request.turn(index);
         let with_progress = turn
             .thoughts()
             .filter(|(_, thought)| markup::may_be_ours(thought.escaped()));
         let thoughts: Vec<_> = with_progress
             .filter_map(|(field, thought)| Some((field, without_progress(&thought.decode())?)))
             .collect();
-        let content = self.read_content(index, turn, scope)?;
+        let content = self.read_content(request, index, scope)?;
         if content.is_some() || !thoughts.is_empty() {
             self.answers.insert(index, PastAnswer { content, thoughts });
             self.count(1)?;
@@ -173,12 +221,12 @@ impl History {
 
     fn read_content(
         &mut self,
+        request: &Request,
         index: usize,
-        turn: Turn,
         scope: Scope,
     ) -> Result<Option<Content>, TooManyMarks> {
-        let has_images =
-            turn.has_pictures_apart() || turn.parts().any(|part| matches!(part, Part::Image(_)));
+        let turn = request.turn(index);
+        let has_images = turn.images().next().is_some();
         if !has_images
             && !turn
                 .texts()
@@ -201,7 +249,13 @@ impl History {
                 .iter()
                 .any(|(_, mark)| matches!(mark, Mark::Picture { .. }));
         if has_other_images {
-            self.sources.push((index, Source::Other));
+            for url in turn.images() {
+                self.sources.push((
+                    index,
+                    Source::Attached(request.body().slice_ref(url.quoted())),
+                ));
+                self.count(1)?;
+            }
         }
         Ok(Some(Content {
             text,
@@ -274,10 +328,15 @@ impl History {
                     wording::model::image_was_here(cut(text, alt.clone()))
                 }
                 Mark::Address(_) if scope == Scope::Everything => String::new(),
-                Mark::Clip | Mark::Warning | Mark::Progress
+                Mark::Clip | Mark::Note | Mark::Progress
                     if is_folded || scope == Scope::Everything =>
                 {
                     String::new()
+                }
+                // A link that the user has pasted stays as it is, and is a picture to start from.
+                Mark::Picture { .. } | Mark::Address(_) if role == Role::User => {
+                    self.note(turn, text, range, mark);
+                    continue;
                 }
                 _ => continue,
             };
@@ -297,7 +356,7 @@ impl History {
 
 /// The blank line after a note is ours too.
 pub(super) fn end_of_mark(text: &str, range: &Range<usize>, mark: &Mark) -> usize {
-    let has_blank_line = matches!(mark, Mark::Clip | Mark::Warning)
+    let has_blank_line = matches!(mark, Mark::Clip | Mark::Note)
         && cut(text, range.end..text.len()).starts_with('\n');
     range.end + usize::from(has_blank_line)
 }

@@ -1,11 +1,11 @@
 //! What a request is for.
 
 use super::{
-    command::{self, Verb},
+    command::{self, Command, Typed, Verb},
     side_requests::SideRequests,
     words::{self, Sender},
 };
-use crate::{api::completions::Request, draw::Arguments};
+use crate::api::completions::Request;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Intent {
@@ -15,12 +15,10 @@ pub enum Intent {
     SideRequest,
     /// The answer must follow a schema or a grammar, and has no room for a picture or a note.
     Structured,
-    /// `/image TEXT`: the model writes the call.
-    Image(String),
-    /// `/draw TEXT`, which needs no model.
-    Draw(Arguments),
-    /// A command, and what is wrong with it.
-    Mistyped(String),
+    /// `/image TEXT`: the model writes the call. Failing that, it is taken for a `/draw`.
+    Image(char, Typed),
+    /// `/draw TEXT`, which needs no model. Each of these has the sign that it was typed with.
+    Draw(char, Typed),
 }
 
 impl Intent {
@@ -32,16 +30,15 @@ impl Intent {
         if side_requests.include(request) {
             return Self::SideRequest;
         }
-        match words::unanswered_command(request, sender) {
-            None => Self::Chat,
-            Some((verb, text)) => match command::parse_draw(&text) {
-                // What follows `/image` is the model's to read, options and all.
-                _ if verb == Verb::Image && command::check_prompt(&text).is_ok() => {
-                    Self::Image(text)
-                }
-                Ok(arguments) => Self::Draw(arguments),
-                Err(why) => Self::Mistyped(why),
-            },
+        let Some(Command { sign, verb, text }) = words::unanswered_command(request, sender) else {
+            return Self::Chat;
+        };
+        match command::read(&text) {
+            // What follows `/image` is the model's to read, options and all.
+            typed if verb == Verb::Image && command::is_prompt(&text) && typed != Typed::Help => {
+                Self::Image(sign, typed)
+            }
+            typed => Self::Draw(sign, typed),
         }
     }
 

@@ -14,8 +14,10 @@ mod follow_up;
 pub mod gate;
 pub mod history;
 pub mod intent;
+mod ledger;
 pub mod markup;
 mod model;
+mod odd_images;
 mod output;
 mod prepare;
 mod progress;
@@ -35,6 +37,7 @@ use std::{collections::VecDeque, sync::Arc};
 use answer::{Answer, ProgressForm};
 use batch::Batch;
 use bytes::Bytes;
+use command::Typed;
 use conversation::{Conversation, Unreadable};
 use early::{Early, EarlyRound, Scout};
 use ending::Stop;
@@ -56,7 +59,7 @@ use words::Sender;
 use crate::{
     api::{Finish, Framing},
     config::{Config, Delivery},
-    draw::{Arguments, Catalog, Studio},
+    draw::{Catalog, Order, Studio},
     gpu::{self, Gpu},
     metrics::Metrics,
     net::{
@@ -67,7 +70,7 @@ use crate::{
     tasks,
     upstream::{Payload, Upstream, forward},
     wire::json,
-    wording::user as to_user,
+    wording::{help, tool::DRAW_NAME, user as to_user},
 };
 
 pub const MAX_BODY: usize = 128 << 20;
@@ -235,32 +238,22 @@ struct Chat<'c> {
 
 impl Chat<'_> {
     async fn run(&mut self) -> Result<Outcome, Stop> {
-        let typed = match &self.conversation.intent {
-            Intent::Chat | Intent::SideRequest | Intent::Structured => {
-                return self.rounds(None).await;
+        let can_call = self.conversation.toolbox.find(DRAW_NAME).is_some();
+        match &self.conversation.intent {
+            Intent::Chat | Intent::SideRequest | Intent::Structured => self.rounds(None).await,
+            Intent::Image(sign, typed) if can_call => {
+                self.output.answer.take_over();
+                self.output.keep_alive(HEADERS_WAIT);
+                self.rounds(Some((*sign, typed))).await
             }
-            Intent::Draw(arguments) => Ok(arguments.clone()),
-            Intent::Mistyped(why) => Err(why.as_str()),
-            Intent::Image(text) => {
-                let arguments = Arguments::from_iter([("prompt".into(), text.as_str().into())]);
-                if self
-                    .conversation
-                    .toolbox
-                    .find(crate::wording::tool::DRAW_NAME)
-                    .is_some()
-                {
-                    self.output.answer.take_over();
-                    self.output.keep_alive(HEADERS_WAIT);
-                    return self.rounds(Some(arguments)).await;
-                }
-                Ok(arguments)
+            Intent::Image(sign, typed) | Intent::Draw(sign, typed) => {
+                Box::pin(self.without_model(*sign, typed)).await
             }
-        };
-        Box::pin(self.without_model(typed)).await
+        }
     }
 
     /// Has the model speak, and runs its calls, until it has no more. `fallback` is drawn if the first round has none.
-    async fn rounds(&mut self, mut fallback: Option<Arguments>) -> Result<Outcome, Stop> {
+    async fn rounds(&mut self, mut fallback: Option<(char, &Typed)>) -> Result<Outcome, Stop> {
         // Each picture may take a round, and one more may go to a failure and one to the reply.
         let most_rounds = self
             .services
@@ -278,11 +271,11 @@ impl Chat<'_> {
                 Heard::Round(round) => round,
                 Heard::Untouched(response) => return Ok(Outcome::Untouched(response)),
             };
-            if let Some(arguments) = fallback.take()
+            if let Some((sign, typed)) = fallback.take()
                 && round.ours.is_empty()
             {
                 self.output.progress(to_user::AS_TYPED);
-                return Box::pin(self.without_model(Ok(arguments))).await;
+                return Box::pin(self.without_model(sign, typed)).await;
             }
             if !round.links.is_empty() {
                 Box::pin(self.tools.check_links(&round.links, &mut self.output)).await;
@@ -374,7 +367,7 @@ impl Chat<'_> {
         settled.finish
     }
 
-    async fn without_model(&mut self, typed: Result<Arguments, &str>) -> Result<Outcome, Stop> {
+    async fn without_model(&mut self, sign: char, typed: &Typed) -> Result<Outcome, Stop> {
         self.services.studio.vouch_for(&self.client.headers).await?;
         self.services.gpu.note_direct_drawing();
         if self.output.answer.framing() == Framing::Stream {
@@ -382,8 +375,17 @@ impl Chat<'_> {
         }
         self.output.take_over();
         match typed {
-            Ok(arguments) => self.tools.draw_as_typed(arguments, &mut self.output).await,
-            Err(why) => self.output.say(&to_user::not_drawn(&to_user::usage(why))),
+            Typed::Order(order) => {
+                self.tools
+                    .draw_as_typed(Order::clone(order), sign, &mut self.output)
+                    .await
+            }
+            Typed::Help => self
+                .output
+                .say(&help::draw(&self.services.catalog.snapshot(), sign)),
+            Typed::Mistake(why) => self
+                .output
+                .say(&to_user::not_drawn(&to_user::usage(why, sign))),
         }
         if self.conversation.request.wants_usage() {
             self.output.answer.ensure_usage();

@@ -13,6 +13,7 @@ use super::{
     follow_up::FollowUp,
     gate::{Author, Round},
     intent::Intent,
+    odd_images::{self, Oddity},
     output::{HEADERS_WAIT, NOTICEABLE, Output},
     reading::{self, Heard, Reading, ResponseBody, Showing},
     recovery::{Images, Lessons, Plan, Recovery, Removable, Tools},
@@ -52,6 +53,12 @@ impl<'c> Model<'c> {
         plan: Plan,
     ) -> Self {
         let images = &conversation.history.images;
+        let count = |oddity| {
+            images
+                .iter()
+                .filter(|image| odd_images::oddity(image) == Some(oddity))
+                .count()
+        };
         let mut removable = Removable::default();
         if conversation.intent != Intent::Structured {
             removable = Removable {
@@ -60,6 +67,8 @@ impl<'c> Model<'c> {
                     .iter()
                     .filter(|image| image.role != Role::User)
                     .count(),
+                convertible: count(Oddity::Convertible),
+                unknown: count(Oddity::Unknown),
             };
         }
         Self {
@@ -162,6 +171,13 @@ impl<'c> Model<'c> {
             if showing == Showing::WithACall && plan.tools == Tools::None {
                 // Without the tool there can be no call, and nothing else of this round would be shown.
                 return Ok(Heard::Round(Box::<Round>::default()));
+            }
+            if plan.images == Images::Readable {
+                let conversation = self.conversation.clone();
+                Box::pin(tasks::apart(conversation.size(), move || {
+                    conversation.convert_images()
+                }))
+                .await;
             }
             self.services.metrics.retries.inc();
             output.answer.prepare_for_retry();

@@ -25,7 +25,7 @@ pub(super) async fn prepare(
     }
     let tools = match conversation.intent {
         _ if conversation.toolbox.ours.is_empty() => Tools::None,
-        Intent::Image(_) => Tools::Forced,
+        Intent::Image(..) => Tools::Forced,
         _ => Tools::Offered,
     };
     let mut plan = Plan {
@@ -35,7 +35,7 @@ pub(super) async fn prepare(
     if conversation.history.drawn().next().is_some() {
         Box::pin(read_records(services, client, conversation)).await;
     }
-    let needs_model = !matches!(conversation.intent, Intent::Draw(_) | Intent::Mistyped(_));
+    let needs_model = !matches!(conversation.intent, Intent::Draw(..));
     if needs_model && !(conversation.records.is_empty() && conversation.history.images.is_empty()) {
         Box::pin(settle_images(services, client, conversation, &mut plan)).await?;
     }

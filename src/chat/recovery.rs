@@ -2,12 +2,15 @@
 
 use crate::upstream::refusal::{Cause, ImageFault};
 
+/// Beside one with converted images.
 const MAX_ATTEMPTS: usize = 4;
 
 /// Which of the client's images are sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Images {
     All,
+    /// With those that are neither PNG nor JPEG converted, or left out if they cannot be.
+    Readable,
     UserTurns,
     Newest,
     None,
@@ -52,6 +55,9 @@ pub struct Plan {
 pub struct Removable {
     pub all: usize,
     pub outside_user_turns: usize,
+    /// Those that are neither PNG nor JPEG, and that we can read or cannot.
+    pub convertible: usize,
+    pub unknown: usize,
 }
 
 impl Plan {
@@ -104,6 +110,7 @@ impl Plan {
     fn with_images(self, images: Images, fault: ImageFault, removable: Removable) -> Self {
         let loses_more = match images {
             _ if self.images == Images::None => false,
+            Images::Readable => self.images == Images::All,
             Images::Newest => removable.all > 1,
             Images::UserTurns => removable.outside_user_turns > 0 && self.images == Images::All,
             Images::All | Images::None => removable.all > 0,
@@ -197,7 +204,12 @@ impl Recovery {
         let has_repeated = self.tried.last() == Some(&refused)
             || self.tried.windows(2).any(|pair| pair[0] == pair[1]);
         self.tried.push(refused);
-        let attempts_left = MAX_ATTEMPTS - self.tried.len();
+        let has_converted = self.removable.convertible > 0
+            && self
+                .tried
+                .iter()
+                .any(|plan| plan.images == Images::Readable);
+        let attempts_left = MAX_ATTEMPTS + usize::from(has_converted) - self.tried.len();
         if attempts_left == 0 {
             return None;
         }
@@ -271,6 +283,29 @@ impl Recovery {
             }
             Cause::Unknown => vec![no_images, from.without_ours(), no_images.without_tools()],
         };
+        let may_be_the_format = match cause {
+            Cause::Image(ImageFault::Unreadable) => {
+                self.removable.convertible + self.removable.unknown > 0
+            }
+            Cause::Image(ImageFault::NotAccepted) | Cause::Unknown => {
+                self.removable.convertible > 0
+            }
+            _ => false,
+        };
+        if may_be_the_format && from.images == Images::All {
+            let readable = images(Images::Readable, ImageFault::Unreadable);
+            // Converting costs nothing, so it comes first. Leaving an image out comes after our own picture has gone.
+            match self.removable.unknown {
+                0 => options.insert(
+                    0,
+                    Plan {
+                        latest: from.latest,
+                        ..readable
+                    },
+                ),
+                _ => options.insert(usize::from(options.first() == Some(&unshown)), readable),
+            }
+        }
         options.retain(|plan| !self.tried.contains(plan));
         options
     }
@@ -286,7 +321,7 @@ mod tests {
             first,
             Removable {
                 all: images,
-                outside_user_turns: 0,
+                ..Removable::default()
             },
         );
         recovery.begin_round(1);

@@ -174,7 +174,7 @@ impl<'a> Replayer<'a> {
                 Mark::ImageData { alt } => {
                     text += &to_model::image_was_here(cut(source, alt.clone()))
                 }
-                Mark::Address(_) | Mark::Clip | Mark::Warning | Mark::Progress => {}
+                Mark::Address(_) | Mark::Clip | Mark::Note | Mark::Progress => {}
             }
         }
         text += cut(source, at..source.len());

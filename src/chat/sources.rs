@@ -1,125 +1,409 @@
 //! Which of the conversation's pictures an edit means.
 
-use super::{conversation::Conversation, history::Source};
+use std::collections::HashSet;
+
+use super::{
+    conversation::Conversation,
+    history,
+    ledger::Ledger,
+    markup::{Showing, cut},
+};
 use crate::{
-    draw::{self, Arguments},
-    pictures::{Id, Picture, Store},
+    api::Role,
+    draw::{Order, Outline, Source},
+    pictures::{self, Id, Making, Picture, Store},
     tasks,
     wire::json::Text,
     wording::user as to_user,
+    workflow::Param,
 };
 
 /// Words that models put for "the latest".
-const LATEST: [&str; 5] = ["latest", "last", "current", "none", "null"];
+const LATEST: [&str; 4] = ["latest", "last", "current", "recent"];
+const ORDINALS: [&str; 5] = ["first", "second", "third", "fourth", "fifth"];
 
-/// The picture that an edit means.
-pub(super) struct Found {
-    pub source: Source,
-    /// It stands in for a later one, whose link leads nowhere.
-    pub skips_dead_link: bool,
+/// A picture that an order could start from.
+#[derive(Clone)]
+pub(super) struct Candidate {
+    /// Its size is not known until it is loaded.
+    pub outline: Outline,
+    /// One past the last turn for a picture of the answer that is being made.
+    turn: usize,
+    source: history::Source,
+    /// The files of the pictures that it was made from.
+    made_from: Vec<String>,
 }
 
-/// Only this conversation's pictures can be named. `drawn` are those of the answer that is being made.
-pub(super) fn find(
-    conversation: &Conversation,
-    drawn: impl Iterator<Item = Id>,
-    arguments: &Arguments,
-) -> Result<Found, String> {
-    let Conversation {
-        history, records, ..
-    } = conversation;
-    // A link with no record is one that the model made up, or that of a picture that has been deleted.
-    let is_dead =
-        |source: &Source| matches!(source, Source::Drawn { id, .. } if !records.contains_key(id));
-    let earlier = history.sources.iter().map(|(_, source)| source);
-    let now: Vec<Source> = drawn
-        .map(|id| Source::Drawn {
+/// The pictures that an order means.
+#[derive(Default)]
+pub(super) struct Found {
+    pub pictures: Vec<Candidate>,
+    pub mask: Option<Candidate>,
+    /// What the user must be told before they are used.
+    pub warnings: Vec<String>,
+}
+
+/// The conversation's pictures, oldest first. Their numbers are their places here, from 1.
+pub(super) struct Gallery<'c> {
+    conversation: &'c Conversation,
+    ledger: &'c Ledger,
+    pictures: Vec<Candidate>,
+    /// The latest link is one that the model made up, or that of a picture that has been deleted.
+    ends_in_dead_link: bool,
+}
+
+fn ours(
+    id: Id,
+    turn: usize,
+    showing: Showing,
+    workflow: Option<&str>,
+    making: &Making,
+) -> Candidate {
+    Candidate {
+        outline: Outline {
+            id: Some(id),
+            workflow: workflow.map(str::to_owned),
+            checkpoint: making.checkpoint.clone(),
+            ..Outline::default()
+        },
+        turn,
+        source: history::Source::Drawn {
             id,
             alt: String::new(),
-        })
-        .collect();
-    let ends_in_dead_link = now.is_empty() && earlier.clone().next_back().is_some_and(is_dead);
-    let all: Vec<&Source> = earlier
-        .filter(|source| !is_dead(source))
-        .chain(&now)
-        .collect();
-    if all.is_empty() && ends_in_dead_link {
-        return Err(to_user::SOURCE_GONE.into());
+            showing,
+        },
+        made_from: making.sources.clone(),
     }
-    let place = choose(
-        &all,
-        &draw::given_text(arguments, "picture").unwrap_or_default(),
-    )?;
-    Ok(Found {
-        source: all[place].clone(),
-        skips_dead_link: ends_in_dead_link && place + 1 == all.len(),
-    })
 }
 
-/// The source's pixels, or why they cannot be had.
-pub(super) async fn load(source: Source, store: &Store) -> Result<Picture, String> {
-    match source {
-        Source::Drawn { id, .. } => store.picture(id).await.ok_or(to_user::SOURCE_GONE.into()),
-        Source::Other => Err(to_user::SOURCE_GONE.into()),
-        Source::Attached(url) => {
-            let decode = |url: &[u8]| Picture::from_data_url(&Text::new(url).decode());
-            let picture = tasks::by_size(url.len(), move || decode(&url)).await;
-            picture.map_err(|why| why.to_string())
+impl<'c> Gallery<'c> {
+    pub(super) fn new(conversation: &'c Conversation, ledger: &'c Ledger) -> Self {
+        let mut pictures = Vec::new();
+        let mut ends_in_dead_link = false;
+        for (turn, source) in &conversation.history.sources {
+            let candidate = match source {
+                history::Source::Drawn { id, showing, .. } => {
+                    conversation.records.get(id).map(|record| {
+                        let mut candidate =
+                            ours(*id, *turn, *showing, Some(&record.workflow), &record.making);
+                        let chosen = record
+                            .settings
+                            .get(Param::Model.name())
+                            .and_then(|model| model.as_str());
+                        candidate.outline.checkpoint =
+                            candidate.outline.checkpoint.or(chosen.map(str::to_owned));
+                        candidate
+                    })
+                }
+                other => Some(Candidate {
+                    outline: Outline::default(),
+                    turn: *turn,
+                    source: other.clone(),
+                    made_from: Vec::new(),
+                }),
+            };
+            ends_in_dead_link = candidate.is_none() && ledger.pictures.is_empty();
+            pictures.extend(candidate);
+        }
+        let now = conversation.request.last_index() + 1;
+        pictures.extend(ledger.pictures.iter().map(|entry| {
+            ours(
+                entry.id,
+                now,
+                Showing::Shown,
+                Some(&entry.workflow),
+                &entry.making,
+            )
+        }));
+        for (number, picture) in (1..).zip(&mut pictures) {
+            let nickname = picture.outline.id.map(|id| format!(" ({})", id.nickname()));
+            picture.outline.label = format!("picture {number}{}", nickname.unwrap_or_default());
+        }
+        Self {
+            conversation,
+            ledger,
+            pictures,
+            ends_in_dead_link,
         }
     }
+
+    /// Those that the order names, or else those of the latest message that has any.
+    pub(super) fn for_edit(&self, order: &Order) -> Result<Found, String> {
+        let means_latest = match &order.pictures[..] {
+            [] => true,
+            [name] => place_in_words(&name.to_lowercase()) == Some(Place::FromEnd(1)),
+            _ => false,
+        };
+        let mut found = Found::default();
+        if means_latest {
+            self.refuse_after_failure()?;
+            found.warnings.extend(self.dead_link_warning()?);
+        }
+        found.mask = order
+            .mask
+            .as_ref()
+            .map(|name| self.named(name))
+            .transpose()?;
+        found.pictures = if order.pictures.is_empty() {
+            self.latest(found.mask.as_ref())?
+        } else {
+            order
+                .pictures
+                .iter()
+                .map(|name| self.named(name))
+                .collect::<Result<_, _>>()?
+        };
+        let mut seen = HashSet::new();
+        found
+            .pictures
+            .retain(|picture| seen.insert(picture.outline.id.ok_or(picture.outline.label.clone())));
+        let most = Param::IMAGES.len();
+        if let excess @ 1.. = found.pictures.len().saturating_sub(most) {
+            found.warnings.push(to_user::too_many_sources(most, excess));
+            let prefers_newest = order.pictures.is_empty()
+                && found
+                    .pictures
+                    .iter()
+                    .all(|picture| picture.outline.id.is_some());
+            found.pictures.drain(if prefers_newest {
+                0..excess
+            } else {
+                most..most + excess
+            });
+        }
+        Ok(found)
+    }
+
+    /// Whether a picture is attached to what the user has written since the last answer.
+    pub(super) fn has_new_attachment(&self) -> bool {
+        let request = &self.conversation.request;
+        self.pictures.last().is_some_and(|picture| {
+            let is_answered = (picture.turn..request.last_index())
+                .any(|turn| request.turn(turn).role() == Role::Assistant);
+            matches!(picture.source, history::Source::Attached(_)) && !is_answered
+        })
+    }
+
+    /// After a failed drawing, "it" is a picture that does not exist.
+    fn refuse_after_failure(&self) -> Result<(), String> {
+        let latest = self.pictures.last().map(|picture| picture.turn);
+        if self.ledger.lacks_latest || self.conversation.history.failed_drawing > latest {
+            return Err(to_user::source_not_drawn(
+                latest.map(|_| self.pictures.len()),
+            ));
+        }
+        Ok(())
+    }
+
+    fn dead_link_warning(&self) -> Result<Option<String>, String> {
+        match (self.ends_in_dead_link, self.pictures.is_empty()) {
+            (true, true) => Err(to_user::SOURCE_GONE.into()),
+            (true, false) => Ok(Some(to_user::DEAD_LINK_SKIPPED.into())),
+            (false, _) => Ok(None),
+        }
+    }
+
+    /// The pictures of the latest message that has any, less those that a later one of them was made from.
+    fn latest(&self, mask: Option<&Candidate>) -> Result<Vec<Candidate>, String> {
+        let others = self
+            .pictures
+            .iter()
+            .filter(|picture| mask.is_none_or(|mask| mask.outline.label != picture.outline.label));
+        let last = others.clone().next_back().ok_or(to_user::NOTHING_TO_EDIT)?;
+        let request = &self.conversation.request;
+        // Where a frontend folds the whole chat into one turn, each answer's picture stands in the user's text.
+        let is_folded = |picture: &Candidate| {
+            let is_in_prompt = picture.turn <= request.last_index()
+                && request.turn(picture.turn).role() == Role::User;
+            is_in_prompt
+                && matches!(
+                    picture.source,
+                    history::Source::Drawn {
+                        showing: Showing::Shown,
+                        ..
+                    }
+                )
+        };
+        if is_folded(last) {
+            return Ok(vec![last.clone()]);
+        }
+        let message = others.filter(|picture| picture.turn == last.turn && !is_folded(picture));
+        let used: HashSet<&String> = message
+            .clone()
+            .flat_map(|picture| &picture.made_from)
+            .collect();
+        let is_superseded = |picture: &&Candidate| {
+            picture
+                .outline
+                .id
+                .is_some_and(|id| used.contains(&id.to_string()))
+        };
+        Ok(message
+            .filter(|picture| !is_superseded(picture))
+            .cloned()
+            .collect())
+    }
+
+    /// A link gives the right to a picture, so it may be one of another chat's.
+    fn named(&self, name: &str) -> Result<Candidate, String> {
+        let linked = Id::in_url(name);
+        let name = name.to_lowercase();
+        let is_named = |picture: &&Candidate| match (picture.outline.id, linked) {
+            (Some(id), Some(linked)) => id == linked,
+            (Some(id), None) => name.contains(&id.nickname()),
+            (None, _) => false,
+        };
+        if let Some(picture) = self.pictures.iter().find(is_named) {
+            return Ok(picture.clone());
+        }
+        if let Some(id) = linked {
+            let mut picture = ours(id, 0, Showing::Linked, None, &Making::default());
+            picture.outline.label = format!("the linked picture ({})", id.nickname());
+            return Ok(picture);
+        }
+        let count = self.pictures.len();
+        let place = match place_in_words(&name) {
+            _ if count == 0 => return Err(to_user::NOTHING_TO_EDIT.into()),
+            Some(Place::FromStart(number)) => number.checked_sub(1),
+            Some(Place::FromEnd(number)) => count.checked_sub(number),
+            // A model that describes the only picture can mean no other.
+            None if count == 1 => Some(0),
+            None => None,
+        };
+        let picture = place.and_then(|place| self.pictures.get(place));
+        picture
+            .cloned()
+            .ok_or_else(|| to_user::no_such_picture(&name, count))
+    }
 }
 
-/// The place in `sources` of the picture that the model calls `name`, or why there is none.
-fn choose(sources: &[&Source], name: &str) -> Result<usize, String> {
-    let latest = sources
-        .len()
-        .checked_sub(1)
-        .ok_or(to_user::NOTHING_TO_EDIT)?;
-    let name = name.to_lowercase();
-    let is_named = |source: &&Source| matches!(source, Source::Drawn { id, .. } if name.contains(&id.nickname()));
-    let number = name
-        .trim_start_matches("picture")
-        .trim_matches([' ', '#'])
-        .parse::<usize>()
-        .ok();
-    if let Some(place) = sources.iter().position(is_named) {
-        Ok(place)
-    } else if let Some(number) = number.filter(|number| (1..=sources.len()).contains(number)) {
-        Ok(number - 1)
-    } else if latest == 0 || name.is_empty() || LATEST.iter().any(|word| name.contains(word)) {
-        Ok(latest)
-    } else {
-        Err(to_user::no_such_picture(&name, sources.len()))
+/// Both count from 1.
+#[derive(Debug, PartialEq, Eq)]
+enum Place {
+    FromStart(usize),
+    FromEnd(usize),
+}
+
+/// Reads "2", "#2", "the first one", "second to last", "-2", "previous" and the like, in lower case.
+fn place_in_words(name: &str) -> Option<Place> {
+    if let Some(Ok(number)) = name.trim().strip_prefix('-').map(str::parse) {
+        return Some(Place::FromEnd(number));
     }
+    let words: Vec<&str> = name.split(|c: char| !c.is_alphanumeric()).collect();
+    let has = |wanted: &[&str]| words.iter().any(|word| wanted.contains(word));
+    let number = words.iter().find_map(|word| {
+        let digits = ["st", "nd", "rd", "th"]
+            .iter()
+            .fold(*word, |word, ending| word.trim_end_matches(ending));
+        let ordinal = ORDINALS.iter().position(|ordinal| ordinal == word);
+        digits
+            .trim_start_matches("picture")
+            .parse()
+            .ok()
+            .or(ordinal.map(|place| place + 1))
+    });
+    match number {
+        Some(number) if has(&LATEST) => Some(Place::FromEnd(number)),
+        Some(number) => Some(Place::FromStart(number)),
+        None if has(&["previous", "penultimate"])
+            || (has(&LATEST) && has(&["before", "next", "but"])) =>
+        {
+            Some(Place::FromEnd(2))
+        }
+        None if has(&LATEST) => Some(Place::FromEnd(1)),
+        None => None,
+    }
+}
+
+impl Candidate {
+    /// The picture with its pixels, or why they cannot be had.
+    pub(super) async fn load(
+        self,
+        conversation: &Conversation,
+        store: &Store,
+    ) -> Result<Source, String> {
+        let stored = async |id| {
+            store
+                .picture(id)
+                .await
+                .ok_or(to_user::SOURCE_GONE.to_owned())
+        };
+        let picture = match self.source {
+            history::Source::Drawn { id, .. } => stored(id).await?,
+            history::Source::Attached(url) => match linked(Text::new(&url)) {
+                Some(id) => stored(id).await?,
+                None => {
+                    decoded(url.len(), move || {
+                        Picture::from_data_url(&Text::new(&url).decode())
+                    })
+                    .await?
+                }
+            },
+            history::Source::Inline(range) => {
+                let content = conversation
+                    .history
+                    .answers
+                    .get(&self.turn)
+                    .and_then(|answer| answer.content.as_ref());
+                let url =
+                    data_url_in(content.map_or("", |content| cut(&content.text, range))).to_owned();
+                decoded(url.len(), move || Picture::from_data_url(&url)).await?
+            }
+        };
+        Ok(Source {
+            outline: Outline {
+                size: picture.size,
+                ..self.outline
+            },
+            picture,
+        })
+    }
+}
+
+async fn decoded(
+    size: usize,
+    decode: impl FnOnce() -> Result<Picture, pictures::Error> + Send + 'static,
+) -> Result<Picture, String> {
+    tasks::apart(size, decode)
+        .await
+        .map_err(|why| why.to_string())
+}
+
+/// The picture of ours that an image part links to.
+fn linked(url: Text) -> Option<Id> {
+    if url.escaped().len() > 4096 {
+        None
+    } else {
+        Id::in_url(&url.decode())
+    }
+}
+
+/// The data URL in a markdown image or an HTML tag.
+fn data_url_in(markup: &str) -> &str {
+    let url = markup.split_at(markup.rfind("data:").unwrap_or_default()).1;
+    url.split([')', '"', '\'', '>']).next().unwrap_or_default()
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{Place::*, *};
 
     #[test]
-    fn a_picture_is_named_or_numbered_or_is_the_latest() {
-        let id = Id::parse("abcde123456789abcdef0123456789ab.png").unwrap();
-        let sources = [
-            &Source::Other,
-            &Source::Drawn {
-                id,
-                alt: String::new(),
-            },
-            &Source::Other,
-        ];
+    fn a_place_is_read_from_either_end() {
         let rows = [
-            ("", Some(2)),
-            ("PABCDE", Some(1)),
-            ("Picture #1", Some(0)),
-            ("the last one", Some(2)),
-            ("4", None),
-            ("0", None),
+            ("picture #1", Some(FromStart(1))),
+            ("picture2", Some(FromStart(2))),
+            ("the first one", Some(FromStart(1))),
+            ("the last one", Some(FromEnd(1))),
+            ("the second to last", Some(FromEnd(2))),
+            ("3rd-last", Some(FromEnd(3))),
+            ("the one before last", Some(FromEnd(2))),
+            ("previous", Some(FromEnd(2))),
+            ("-2", Some(FromEnd(2))),
+            ("the blasted frog", None),
         ];
         for (name, place) in rows {
-            assert_eq!(choose(&sources, name).ok(), place, "{name}");
+            assert_eq!(place_in_words(name), place, "{name}");
         }
-        assert_eq!(choose(&sources[..1], "the frog"), Ok(0));
-        assert!(choose(&[], "").is_err());
     }
 }

@@ -6,19 +6,19 @@ use serde_json::Value;
 
 use super::{
     Client, Services,
-    batch::{Batch, Ledger, Planner, Settled, Task, Wish},
+    batch::{Batch, Planner, Settled, Task},
     conversation::Conversation,
     delivery::Courier,
     gate::Round,
-    history::Source,
+    ledger::Ledger,
     output::Output,
     progress::Narrator,
-    sources,
+    sources::Gallery,
 };
 use crate::{
     comfy,
-    draw::{self, Arguments, Drawing, Finished, Order, Terms, Writer},
-    pictures::{Call, Id, Origin, Picture},
+    draw::{self, Commission, Drawing, Finished, Order, Outline, Terms, Writer},
+    pictures::{Call, Id, Origin},
     upstream,
     wording::{model as to_model, tool, user as to_user},
     workflow::Purpose,
@@ -60,6 +60,7 @@ impl<'c> Tools<'c> {
             caller: &self.client.caller,
             max_pictures: self.services.config.draw.max_pictures.get(),
             ledger,
+            snapshot: &self.services.catalog.snapshot(),
         };
         planner.plan(round).await
     }
@@ -71,12 +72,12 @@ impl<'c> Tools<'c> {
         let mut results = Vec::new();
         for task in &mut batch.tasks {
             results.push(match task {
-                Task::Draw(wish) => self.promise(wish, None, ledger)?,
-                Task::Edit(wish) => {
-                    let size = self.find_source(wish, ledger).await?;
-                    let result = self.promise(wish, Some(size), ledger)?;
-                    if wish.source.is_some() {
-                        *task = Task::Draw(mem::take(wish));
+                Task::Draw(commission) => self.promise(commission, &[], ledger)?,
+                Task::Edit(commission) => {
+                    let outlines = self.foresee_sources(commission, ledger).await?;
+                    let result = self.promise(commission, &outlines, ledger)?;
+                    if !commission.sources.is_empty() {
+                        *task = Task::Draw(mem::take(commission));
                     }
                     result
                 }
@@ -93,51 +94,67 @@ impl<'c> Tools<'c> {
     /// Returns the tool result.
     fn promise(
         &self,
-        wish: &mut Wish,
-        source: Option<(u32, u32)>,
+        commission: &mut Commission,
+        sources: &[Outline],
         ledger: &mut Ledger,
     ) -> Option<String> {
         // The result of a drawing that is reviewed has the verdicts in it.
-        if self.services.config.review.enabled && draw::given_seed(&wish.arguments).is_none() {
+        if self.services.config.review.enabled && commission.order.seed.is_none() {
             return None;
         }
         let promise = self.services.studio.promise(&Terms {
-            arguments: &wish.arguments,
-            writer: Writer::Model,
-            source,
+            order: &commission.order,
+            sources: sources.iter().collect(),
+            has_mask: false,
+            style: commission.style.as_deref(),
         })?;
-        ledger.note_drawing(promise.prompt(), promise.seed());
-        ledger
-            .pictures
-            .extend(promise.ids.iter().map(|&id| (id, promise.size)));
-        Some(wish.promise.insert(promise).tool_result())
+        let pictures = promise.ids.iter().map(|id| (*id, promise.size));
+        ledger.note_drawing(&commission.order.prompt, &promise.recipe, pictures);
+        Some(commission.promise.insert(promise).tool_result())
     }
 
-    /// The size of the picture that an edit means. The wish gets that picture, unless it is one of this answer's or the
-    /// user must first be told of a dead link.
-    async fn find_source(&self, wish: &mut Wish, ledger: &Ledger) -> Option<(u32, u32)> {
-        let found = sources::find(self.conversation, ledger.ids(), &wish.arguments).ok()?;
-        let is_source = |drawn: Id| matches!(found.source, Source::Drawn { id, .. } if id == drawn);
-        if let Some((_, size)) = ledger.pictures.iter().find(|(id, _)| is_source(*id)) {
-            return *size;
-        }
-        let picture = sources::load(found.source, &self.services.store)
-            .await
+    /// The pictures that an edit means. The commission gets them, unless one is of this answer's or the user must first be
+    /// told something.
+    async fn foresee_sources(
+        &self,
+        commission: &mut Commission,
+        ledger: &Ledger,
+    ) -> Option<Vec<Outline>> {
+        let found = Gallery::new(self.conversation, ledger)
+            .for_edit(&commission.order)
             .ok()?;
-        let size = picture.size;
-        if !found.skips_dead_link {
-            wish.source = Some(picture);
+        let mut outlines = Vec::new();
+        let mut sources = Vec::new();
+        for candidate in found.pictures {
+            if let Some(entry) = ledger
+                .pictures
+                .iter()
+                .find(|entry| candidate.outline.id == Some(entry.id))
+            {
+                outlines.push(Outline {
+                    size: entry.size?,
+                    ..candidate.outline
+                });
+            } else {
+                let source = candidate
+                    .load(self.conversation, &self.services.store)
+                    .await
+                    .ok()?;
+                outlines.push(source.outline.clone());
+                sources.push(source);
+            }
         }
-        Some(size)
+        if sources.len() == outlines.len() && found.warnings.is_empty() && found.mask.is_none() {
+            commission.sources = sources;
+        }
+        Some(outlines)
     }
 
     /// Starts the batch's drawings. Those that start together share one turn on the GPU.
     pub(super) fn start_all(&self, batch: &mut Batch) {
         for task in &mut batch.tasks {
             match task {
-                Task::Draw(wish) => {
-                    *task = Task::Started(self.start(mem::take(wish), Writer::Model))
-                }
+                Task::Draw(commission) => *task = Task::Started(self.start(mem::take(commission))),
                 // What it has waited for so far is this answer's own early rounds.
                 Task::Started(drawing) => drawing.skip_report(),
                 _ => {}
@@ -162,19 +179,19 @@ impl<'c> Tools<'c> {
         batch.settle(results, new_pictures, &self.services.config.draw)
     }
 
-    fn start(&self, wish: Wish, writer: Writer) -> Drawing {
+    fn start(&self, commission: Commission) -> Drawing {
         let studio = &self.services.studio;
-        let reviewer = match writer {
-            Writer::Model => studio.reviewer(Some(&self.conversation.request.model)),
+        let reviewer = match commission.order.writer {
             Writer::Person => None,
+            Writer::Model | Writer::Program => {
+                studio.reviewer(Some(&self.conversation.request.model))
+            }
         };
-        studio.draw(Order {
-            arguments: wish.arguments,
-            source: wish.source,
-            writer,
+        let credentials = upstream::credentials(&self.client.headers);
+        studio.draw(Commission {
             reviewer,
-            credentials: upstream::credentials(&self.client.headers),
-            promise: wish.promise,
+            credentials,
+            ..commission
         })
     }
 
@@ -195,76 +212,98 @@ impl<'c> Tools<'c> {
                 }
                 return to_model::not_drawn(&why);
             }
-            Task::Refused(why) => Err(why.to_owned()),
+            Task::Refused(why) => Err(why),
             Task::Started(drawing) => Ok(drawing),
-            Task::Draw(wish) => Ok(self.start(wish, Writer::Model)),
-            Task::Edit(wish) => {
-                let source = self.source(&wish.arguments, output).await;
-                source.map(|source| {
-                    self.start(
-                        Wish {
-                            source: Some(source),
-                            ..wish
-                        },
-                        Writer::Model,
-                    )
-                })
-            }
+            Task::Draw(commission) => Ok(self.start(commission)),
+            Task::Edit(commission) => self.start_edit(commission, output).await,
         };
-        self.complete(drawing, call, origin, output).await
-    }
-
-    /// Draws without the model. The record is a call all the same, so that the model later sees how pictures are made.
-    pub(super) async fn draw_as_typed(&mut self, arguments: Arguments, output: &mut Output) {
-        let snapshot = self.services.catalog.snapshot();
-        let workflow =
-            draw::given_text(&arguments, "workflow").and_then(|name| snapshot.named(&name));
-        let purpose = workflow.map_or(Purpose::Draw, |workflow| workflow.purpose());
-        let call = Call {
-            id: Call::new_id(),
-            name: tool::name_for(purpose).into(),
-            arguments: Value::from(arguments.clone()).to_string(),
-            result: String::new(),
-            signature: None,
-        };
-        let source = match purpose {
-            Purpose::Edit => self.source(&arguments, output).await.map(Some),
-            Purpose::Draw => Ok(None),
-        };
-        let wish = source.map(|source| Wish {
-            arguments,
-            source,
-            promise: None,
-        });
-        let drawing = wish.map(|wish| self.start(wish, Writer::Person));
-        self.complete(drawing, &call, &Origin::new(&self.client.caller), output)
-            .await;
-    }
-
-    /// Waits for a drawing and delivers it. Returns the tool result.
-    async fn complete(
-        &mut self,
-        drawing: Result<Drawing, String>,
-        call: &Call,
-        origin: &Origin,
-        output: &mut Output,
-    ) -> String {
-        let mut narrator = Narrator::default();
-        let narrate = |progress| {
-            if narrator.is_worth_a_line(progress, Instant::now()) {
-                output.progress(&progress.to_string());
-            }
-        };
-        let outcome = match drawing {
-            Ok(drawing) => drawing.finish(narrate).await,
-            Err(why) => Err(draw::Error::Invalid(why)),
-        };
-        match outcome {
+        match finish(drawing, output).await {
             Ok(finished) => self.deliver(&finished, call, origin, output).await,
             Err(error) => self.report_failure(&error, call, output),
         }
     }
 
+    /// Finds and loads the pictures that an edit means, and starts it.
+    async fn start_edit(
+        &self,
+        mut commission: Commission,
+        output: &mut Output,
+    ) -> Result<Drawing, String> {
+        let found = Gallery::new(self.conversation, &self.ledger).for_edit(&commission.order)?;
+        found
+            .warnings
+            .iter()
+            .for_each(|warning| output.warn(warning));
+        let store = &self.services.store;
+        for candidate in found.pictures {
+            commission
+                .sources
+                .push(candidate.load(self.conversation, store).await?);
+        }
+        if let Some(mask) = found.mask {
+            commission.mask = Some(mask.load(self.conversation, store).await?.picture);
+        }
+        Ok(self.start(commission))
+    }
+
+    /// A typed order starts from pictures if it names any, comes with any, or names a workflow that needs one.
+    fn purpose_of(&self, order: &Order) -> Purpose {
+        let snapshot = self.services.catalog.snapshot();
+        let named = order
+            .workflow
+            .as_ref()
+            .and_then(|name| snapshot.named(name));
+        let needs_one = named.is_some_and(|named| {
+            named.purpose() == Purpose::Edit && !snapshot.has_reference_for(named, &order.prompt)
+        });
+        let has_some = !order.pictures.is_empty()
+            || order.mask.is_some()
+            || Gallery::new(self.conversation, &self.ledger).has_new_attachment();
+        if needs_one || has_some {
+            Purpose::Edit
+        } else {
+            Purpose::Draw
+        }
+    }
+
+    /// Draws without the model. The record is a call all the same, so that the model later sees how pictures are made.
+    pub(super) async fn draw_as_typed(&mut self, order: Order, sign: char, output: &mut Output) {
+        let purpose = self.purpose_of(&order);
+        let call = Call {
+            id: Call::new_id(),
+            name: tool::name_for(purpose).into(),
+            arguments: Value::from(order.to_arguments()).to_string(),
+            result: String::new(),
+            signature: None,
+        };
+        let commission = Commission {
+            order,
+            style: self.conversation.style().map(str::to_owned),
+            ..Commission::default()
+        };
+        let drawing = match purpose {
+            Purpose::Edit => self.start_edit(commission, output).await,
+            Purpose::Draw => Ok(self.start(commission)),
+        };
+        match finish(drawing, output).await {
+            Ok(finished) => {
+                self.deliver(&finished, &call, &Origin::new(&self.client.caller), output)
+                    .await;
+                output.say(&to_user::note(&finished.summary()));
+            }
+            Err(error) => {
+                let error = match error {
+                    draw::Error::Invalid(why) => {
+                        draw::Error::Invalid(to_user::see_help(&why, sign))
+                    }
+                    other => other,
+                };
+                self.report_failure(&error, &call, output);
+            }
+        }
+    }
+
+    /// Returns the tool result.
     async fn deliver(
         &mut self,
         finished: &Finished,
@@ -280,7 +319,6 @@ impl<'c> Tools<'c> {
             },
             origin.clone(),
         );
-        self.ledger.note_drawing(finished.prompt(), record.seed());
         let courier = Courier {
             services: self.services,
             client: self.client,
@@ -288,32 +326,34 @@ impl<'c> Tools<'c> {
         };
         for (id, picture) in &finished.pictures {
             courier.deliver(*id, picture, &record, output).await;
-            self.ledger.pictures.push((*id, Some(picture.size)));
         }
-        for why in &finished.lost {
-            output.warn(&to_user::output_lost(why));
-        }
+        let pictures = finished
+            .pictures
+            .iter()
+            .map(|(id, picture)| (*id, Some(picture.size)));
+        self.ledger
+            .note_drawing(&finished.prompt, &finished.recipe, pictures);
+        finished
+            .warnings()
+            .for_each(|warning| output.warn(&warning));
         result
     }
 
+    /// Returns the tool result.
     fn report_failure(&mut self, error: &draw::Error, call: &Call, output: &mut Output) -> String {
         self.ledger.failed.insert(call.arguments.clone());
-        output.say(&to_user::not_drawn(&error.to_string()));
+        if call.name == tool::EDIT_NAME {
+            output.say(&to_user::not_edited(&error.to_string()));
+        } else {
+            self.ledger.lacks_latest = true;
+            output.say(&to_user::not_drawn(&error.to_string()));
+        }
         let result = to_model::not_drawn(&error.to_string());
         if matches!(error, draw::Error::Comfy(comfy::Error::Interrupted)) {
             self.ledger.was_interrupted = true;
             return format!("{result} {}", to_model::DO_NOT_RESTART);
         }
         result
-    }
-
-    /// The picture that an edit means.
-    async fn source(&self, arguments: &Arguments, output: &mut Output) -> Result<Picture, String> {
-        let found = sources::find(self.conversation, self.ledger.ids(), arguments)?;
-        if found.skips_dead_link {
-            output.warn(to_user::DEAD_LINK_SKIPPED);
-        }
-        sources::load(found.source, &self.services.store).await
     }
 
     /// Tells the user if the model has written a link to a picture that was never drawn.
@@ -324,4 +364,18 @@ impl<'c> Tools<'c> {
             output.warn(to_user::MADE_UP_LINK);
         }
     }
+}
+
+/// Waits for a drawing, and tells of its progress. `drawing` may be why it could not be started.
+async fn finish(
+    drawing: Result<Drawing, String>,
+    output: &mut Output,
+) -> Result<Finished, draw::Error> {
+    let mut narrator = Narrator::default();
+    let narrate = |progress| {
+        if narrator.is_worth_a_line(progress, Instant::now()) {
+            output.progress(&progress.to_string());
+        }
+    };
+    drawing.map_err(draw::Error::Invalid)?.finish(narrate).await
 }

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 
 use super::{
-    command::{self, Verb},
+    command::{self, Command, Verb},
     history::whole_text,
     markup::{self, Mark, Open, Scope, cut},
     speaker,
@@ -51,7 +51,7 @@ impl Sender {
 }
 
 /// The command that the user typed last, with its text, unless it has had its answer or was followed by other words.
-pub fn unanswered_command(request: &Request, sender: Sender) -> Option<(Verb, String)> {
+pub fn unanswered_command(request: &Request, sender: Sender) -> Option<Command> {
     let mut turns = request.turns().enumerate().rev();
     let (index, turn) =
         turns.find(|(_, turn)| turn.role() == Role::User && !is_note_turn(*turn))?;
@@ -78,8 +78,12 @@ pub fn unanswered_command(request: &Request, sender: Sender) -> Option<(Verb, St
         words += if words.is_empty() { "" } else { PART_BREAK };
         words += &text;
     }
-    let typed = Typed::last_in(&words, sender)?;
-    Some((typed.verb, typed.text.to_owned()))
+    let found = Found::last_in(&words, sender)?;
+    Some(Command {
+        sign: cut(&words, found.start..words.len()).chars().next()?,
+        verb: found.verb,
+        text: found.text.to_owned(),
+    })
 }
 
 /// Whether a text is worth decoding for a command. One that is not at its start is within a prompt's length of its end.
@@ -113,12 +117,12 @@ pub fn may_ask_for_image(text: Text) -> bool {
 
 /// The text with an `/image` command put in words that a model understands.
 pub fn reword_image_command(text: &str) -> Option<String> {
-    let typed = Typed::last_in(text, Sender::SillyTavern)
-        .filter(|typed| typed.verb == Verb::Image && !typed.text.is_empty())?;
-    let end = typed.text.as_ptr().addr() - text.as_ptr().addr();
+    let found = Found::last_in(text, Sender::SillyTavern)
+        .filter(|found| found.verb == Verb::Image && !found.text.is_empty())?;
+    let end = found.text.as_ptr().addr() - text.as_ptr().addr();
     Some(
         [
-            cut(text, 0..typed.start),
+            cut(text, 0..found.start),
             wording::model::DRAW_THIS,
             cut(text, end..text.len()),
         ]
@@ -127,7 +131,7 @@ pub fn reword_image_command(text: &str) -> Option<String> {
 }
 
 /// A command that was typed, as opposed to one that is quoted, fenced or inside an attached text.
-struct Typed<'t> {
+struct Found<'t> {
     verb: Verb,
     /// Where its sign stands.
     start: usize,
@@ -172,7 +176,7 @@ enum Standing {
     Closes,
 }
 
-impl<'t> Typed<'t> {
+impl<'t> Found<'t> {
     fn last_in(words: &'t str, sender: Sender) -> Option<Self> {
         let words = words
             .rfind(CODE_INTERPRETER)
@@ -302,7 +306,7 @@ fn has_our_answer(text: &str) -> bool {
     let is_answer = |mark: &Mark| {
         matches!(
             mark,
-            Mark::Warning
+            Mark::Note
                 | Mark::Picture {
                     showing: markup::Showing::Shown,
                     ..

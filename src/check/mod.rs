@@ -1,5 +1,6 @@
 //! Tests a setup, for `drawthru check`, the start-up log and the status page. It loads and unloads nothing.
 
+mod presets;
 mod workflows;
 
 use hyper::{StatusCode, header::HeaderMap};
@@ -11,6 +12,7 @@ use crate::{
     comfy::Hosting,
     config::{Config, Endpoint},
     net,
+    tasks::blocking,
     upstream::{Ask, unload},
 };
 
@@ -48,6 +50,8 @@ pub async fn run(app: &App, credentials: &HeaderMap) -> Vec<Finding> {
     );
     let mut findings = vec![finding("upstream", upstream), finding("ComfyUI", comfy)];
     findings.extend(workflows::findings(app));
+    let snapshot = app.catalog.snapshot();
+    findings.extend(blocking(move || presets::findings(&snapshot)).await);
     findings.push(finding("pictures", folder));
     findings.extend(gpu.map(|gpu| finding("GPU", gpu)));
     findings.extend(access(&app.config).map(|access| finding("access", access)));

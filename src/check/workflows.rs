@@ -6,7 +6,7 @@ use crate::{
     config,
     draw::CatalogSnapshot,
     wording::shorten,
-    workflow::{Installed, Purpose, Workflow, ours::builtin},
+    workflow::{Installed, Kind, Purpose, Workflow, ours::builtin},
 };
 
 pub(super) fn findings(app: &App) -> Vec<Finding> {
@@ -38,7 +38,7 @@ pub(super) fn findings(app: &App) -> Vec<Finding> {
             general.push((Level::Warning, text));
         }
         if snapshot.workflows.is_empty() && snapshot.faults.is_empty() {
-            general.push((Level::Fault, snapshot.why_none(Purpose::Draw)));
+            general.push((Level::Fault, snapshot.why_none(Kind::Draw)));
         } else if !installed.has_gguf() && snapshot.workflows.iter().any(Workflow::is_ours) {
             general.push((
                 Level::Ok,

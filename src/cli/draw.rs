@@ -7,44 +7,63 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, ensure};
-use clap::{Arg, ArgMatches, Command};
+use clap::{Arg, ArgAction, ArgGroup, ArgMatches, Command};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::running::Running;
 use crate::{
-    chat::command::{self, parse_draw},
+    app::App,
+    chat::command,
     comfy,
     config::Config,
-    draw::{Order, Progress, Writer},
+    draw::{Commission, Order, Progress, Source, Writer},
     files,
-    pictures::{Format, Picture, preview},
-    wording,
+    pictures::{self, Format, Picture, preview},
+    wording::options,
 };
 
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// What to draw
-    #[arg(required = true)]
+    #[arg(required_unless_present = "workflow")]
     text: Vec<String>,
     /// The file to write: .png, .jpg or .webp [default: a new picture-N.png]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// A picture to start from. Repeat it for several
+    #[arg(long, value_name = "FILE")]
+    image: Vec<PathBuf>,
+    /// Repaints only what is transparent or white in this picture
+    #[arg(long, value_name = "FILE", requires = "image")]
+    mask: Option<PathBuf>,
     #[command(flatten)]
     options: Options,
 }
 
-/// A flag for each option of `/draw`, kept as it would be typed there.
-struct Options(Vec<String>);
+/// The options that `/draw` has too, each with its value as it was typed.
+struct Options(Vec<(String, String)>);
+
+const OPTIONS: &str = "options";
+
+/// A flag that becomes one of [`Options`].
+pub(super) fn option(name: impl Into<clap::builder::Str>) -> Arg {
+    let name = name.into();
+    let flag = Arg::new(name.clone()).long(name).action(ArgAction::Append);
+    flag.allow_negative_numbers(true)
+        .group(OPTIONS)
+        .help_heading("As for /draw")
+}
 
 impl clap::Args for Options {
     fn augment_args(parser: Command) -> Command {
-        let flag = |name| {
-            Arg::new(name)
-                .long(name)
-                .allow_negative_numbers(true)
-                .help_heading("As for /draw")
-        };
-        parser.args(command::options().map(flag))
+        let flags = options::SHARED
+            .iter()
+            .map(|help| option(help.name).value_name(help.value).help(help.text));
+        let parser = parser
+            .group(ArgGroup::new(OPTIONS).multiple(true))
+            .args(flags);
+        parser
+            .after_help("A parameter of a workflow's own is an option too, such as --strength 0.5.")
     }
 
     fn augment_args_for_update(parser: Command) -> Command {
@@ -54,9 +73,30 @@ impl clap::Args for Options {
 
 impl clap::FromArgMatches for Options {
     fn from_arg_matches(given: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut names: Vec<&str> = given
+            .get_many::<clap::Id>(OPTIONS)
+            .into_iter()
+            .flatten()
+            .map(clap::Id::as_str)
+            .collect();
+        names.sort_unstable();
+        names.dedup();
+        let values = |name: &str| {
+            given
+                .get_many::<String>(name)
+                .into_iter()
+                .flatten()
+                .cloned()
+                .collect::<Vec<_>>()
+        };
         Ok(Self(
-            command::options()
-                .filter_map(|name| Some(format!("--{name} \"{}\"", given.get_one::<String>(name)?)))
+            names
+                .into_iter()
+                .flat_map(|name| {
+                    values(name)
+                        .into_iter()
+                        .map(|value| (name.to_lowercase(), value))
+                })
                 .collect(),
         ))
     }
@@ -66,29 +106,46 @@ impl clap::FromArgMatches for Options {
     }
 }
 
+/// The result of a drawing, whichever process has made it.
+pub(super) struct Drawn {
+    pub pictures: Vec<Picture>,
+    /// What was used, and any warnings.
+    pub lines: Vec<String>,
+}
+
+fn read_picture(path: &Path) -> anyhow::Result<Picture> {
+    let read = || {
+        Ok::<_, anyhow::Error>(Picture::from_file(
+            files::read(path, pictures::MAX_BYTES)?.into(),
+        )?)
+    };
+    read().map_err(|why| anyhow!("{}: {why}", path.display()))
+}
+
 pub(super) async fn run(config: Config, args: Args) -> anyhow::Result<ExitCode> {
-    let text = args
-        .text
-        .into_iter()
-        .chain(args.options.0)
-        .collect::<Vec<_>>()
-        .join(" ");
-    let arguments = parse_draw(&text).map_err(|why| anyhow!(why))?;
-    if let Some(output) = &args.output {
-        ensure!(
-            format_of(output).is_some() && !output.is_dir(),
-            "{} must be a file that ends in .png, .jpg or .webp",
-            output.display()
-        );
-    }
-    // Before the drawing, so that none is made only to be lost.
-    let folder = args
-        .output
-        .as_deref()
-        .and_then(Path::parent)
-        .unwrap_or(Path::new(""));
-    files::probe(folder)
-        .with_context(|| format!("cannot write in {}", Path::new(".").join(folder).display()))?;
+    let options = args
+        .options
+        .0
+        .iter()
+        .map(|(name, value)| (name.clone(), value.as_str()));
+    let text = args.text.join(" ");
+    let arguments = command::arguments(&text, options).map_err(|why| anyhow!(why))?;
+    let source = |path: &PathBuf| Ok(Source::new(path.display().to_string(), read_picture(path)?));
+    let commission = Commission {
+        order: Order::read(&arguments, Writer::Person)?,
+        sources: args
+            .image
+            .iter()
+            .map(source)
+            .collect::<anyhow::Result<_>>()?,
+        mask: args.mask.as_deref().map(read_picture).transpose()?,
+        ..Commission::default()
+    };
+    ensure!(
+        commission.order.pictures.is_empty(),
+        "a picture to start from is given with --image FILE"
+    );
+    check_output(args.output.as_deref())?;
 
     let bar = ProgressBar::new_spinner().with_message("Drawing");
     bar.enable_steady_tick(Duration::from_millis(120));
@@ -103,57 +160,61 @@ pub(super) async fn run(config: Config, args: Args) -> anyhow::Result<ExitCode> 
     } else {
         None
     };
-    let (drawn, app) = if let Some(proxy) = proxy {
-        (
-            tokio::select! { drawn = proxy.draw(&text) => drawn, cancelled = interrupted => cancelled },
-            None,
-        )
+    let mut app = None;
+    let drawn = if let Some(proxy) = proxy {
+        tokio::select! { drawn = proxy.draw(&arguments, &commission) => drawn, cancelled = interrupted => cancelled }
     } else {
-        let app = super::open(config).await?;
-        app.gpu.start();
-        let steps =
-            ProgressStyle::with_template("{spinner} Drawing {bar:30} {pos}/{len} {elapsed}")?;
-        let drawing = app
-            .studio
-            .draw(Order {
-                arguments,
-                writer: Writer::Person,
-                ..Order::default()
-            })
-            .finish(|progress| match progress {
-                Progress::Job(comfy::Progress::Step(step, of)) => {
-                    bar.set_style(steps.clone());
-                    bar.set_length(of);
-                    bar.set_position(step);
-                }
-                other => bar.set_message(other.to_string()),
-            });
-        let drawn = async {
-            let done = drawing.await?;
-            let lines = [done.settings()]
-                .into_iter()
-                .chain(done.lost.iter().map(|why| wording::user::output_lost(why)));
-            Ok((
-                lines.collect::<Vec<_>>().join("\n"),
-                done.pictures
-                    .into_iter()
-                    .map(|(_, picture)| picture)
-                    .collect(),
-            ))
-        };
-        (
-            tokio::select! { drawn = drawn => drawn, cancelled = interrupted => cancelled },
-            Some(app),
-        )
+        let app = app.insert(super::open(config).await?);
+        tokio::select! { drawn = draw_here(app, commission, &bar) => drawn, cancelled = interrupted => cancelled }
     };
     bar.finish_and_clear();
-    let written = drawn.and_then(|(settings, pictures)| {
-        write(&pictures, args.output.as_deref()).map(|()| eprintln!("{settings}"))
+    let written = drawn.and_then(|drawn| {
+        write(&drawn.pictures, args.output.as_deref())
+            .map(|()| eprintln!("{}", drawn.lines.join("\n")))
     });
     if let Some(app) = app {
         app.close().await;
     }
     written.map(|()| ExitCode::SUCCESS)
+}
+
+/// This comes before the drawing, so that none is made only to be lost.
+fn check_output(output: Option<&Path>) -> anyhow::Result<()> {
+    if let Some(output) = output {
+        ensure!(
+            format_of(output).is_some() && !output.is_dir(),
+            "{} must be a file that ends in .png, .jpg or .webp",
+            output.display()
+        );
+    }
+    let folder = output.and_then(Path::parent).unwrap_or(Path::new(""));
+    files::probe(folder)
+        .with_context(|| format!("cannot write in {}", Path::new(".").join(folder).display()))
+}
+
+async fn draw_here(app: &App, commission: Commission, bar: &ProgressBar) -> anyhow::Result<Drawn> {
+    app.gpu.start();
+    let steps = ProgressStyle::with_template("{spinner} Drawing {bar:30} {pos}/{len} {elapsed}")?;
+    let show = |progress| match progress {
+        Progress::Job(comfy::Progress::Step(step, of)) => {
+            bar.set_style(steps.clone());
+            bar.set_length(of);
+            bar.set_position(step);
+        }
+        other => bar.set_message(other.to_string()),
+    };
+    let finished = app.studio.draw(commission).finish(show).await?;
+    Ok(Drawn {
+        lines: [finished.summary()]
+            .into_iter()
+            .chain(finished.warnings())
+            .collect(),
+        pictures: finished
+            .pictures
+            .into_iter()
+            .map(|(_, picture)| picture)
+            .collect(),
+    })
 }
 
 fn format_of(path: &Path) -> Option<Format> {

@@ -33,6 +33,9 @@ pub(super) struct Args {
     /// What to call the workflow [default: the file's name, or "last"]
     #[arg(long)]
     name: Option<String>,
+    /// Leave this picture as a fixed reference: its loader's id, or its file's name. Repeat it for several
+    #[arg(long, value_name = "NODE")]
+    keep_picture: Vec<String>,
     /// Write it without asking. A workflow of the same name is never replaced this way
     #[arg(long, short)]
     yes: bool,
@@ -127,6 +130,10 @@ impl Importer<'_> {
     }
 
     async fn propose(&self, file: &Value) -> anyhow::Result<Proposal> {
+        let context = Context {
+            kept_pictures: &self.args.keep_picture,
+            ..Context::default()
+        };
         match &self.installed {
             Ok(installed) => {
                 let triggers = self.comfy.triggers(file, installed).await;
@@ -135,10 +142,11 @@ impl Importer<'_> {
                     &Context {
                         installed: Some(installed),
                         triggers,
+                        ..context
                     },
                 )?)
             }
-            Err(why) => match import::propose(file, &Context::default()) {
+            Err(why) => match import::propose(file, &context) {
                 Err(error @ import::Error::NeedsComfy) => bail!("{error}. {why}"),
                 proposal => {
                     let mut proposal = proposal?;

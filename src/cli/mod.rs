@@ -9,7 +9,10 @@ mod serve;
 
 use std::{io::IsTerminal, process::ExitCode, sync::Arc};
 
-use clap::{Parser, Subcommand};
+use clap::{
+    CommandFactory, FromArgMatches, Parser, Subcommand,
+    error::{ContextKind, ErrorKind},
+};
 use tracing_subscriber::EnvFilter;
 
 use crate::{
@@ -44,6 +47,40 @@ enum Command {
 }
 
 impl Cli {
+    /// Reads the process's arguments, and exits if they are wrong.
+    pub fn from_arguments() -> Self {
+        // Which parameters the workflows have is not known yet, so `draw` takes any flag, and the order is judged later.
+        let mut parser = Self::command();
+        let mut added = Vec::new();
+        loop {
+            let error = match parser
+                .clone()
+                .try_get_matches()
+                .and_then(|matches| Self::from_arg_matches(&matches))
+            {
+                Ok(cli) => return cli,
+                Err(error) => error,
+            };
+            let flag = error
+                .get(ContextKind::InvalidArg)
+                .map(ToString::to_string)
+                .unwrap_or_default();
+            match flag.strip_prefix("--") {
+                Some(name)
+                    if error.kind() == ErrorKind::UnknownArgument
+                        && !name.is_empty()
+                        && !added.contains(&flag) =>
+                {
+                    parser = parser.mut_subcommand("draw", |draw| {
+                        draw.arg(draw::option(name.to_owned()).hide(true))
+                    });
+                }
+                _ => error.exit(),
+            }
+            added.push(flag);
+        }
+    }
+
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let level = if self.command.is_none() {
             "drawthru=info"

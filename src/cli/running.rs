@@ -4,14 +4,16 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use hyper::header::AUTHORIZATION;
-use serde_json::{Value, json};
+use reqwest::multipart::{Form, Part};
+use serde_json::Value;
 
+use super::draw::Drawn;
 use crate::{
-    chat::markup::{self, Mark, Scope},
     config::{Config, Endpoint},
+    draw::{Arguments, Commission},
     net,
-    pictures::{self, Picture},
-    wording::user::WARNING,
+    pictures::Picture,
+    workflow::{plain, texts_in},
 };
 
 pub(super) struct Running {
@@ -41,59 +43,50 @@ impl Running {
         Ok(Self { client, url })
     }
 
-    /// Has it run `/draw text`. Returns a line about the drawing, and the pictures.
-    pub(super) async fn draw(&self, text: &str) -> anyhow::Result<(String, Vec<Picture>)> {
-        let request = json!({"messages": [{"role": "user", "content": format!("/draw {text}")}]});
-        let chat = format!("{}/drawthru/link/v1/chat/completions", self.url);
-        let reply: Value = self
+    /// Has it draw what `arguments` ask for, with the commission's pictures.
+    pub(super) async fn draw(
+        &self,
+        arguments: &Arguments,
+        commission: &Commission,
+    ) -> anyhow::Result<Drawn> {
+        let file = |picture: &Picture| Part::stream(picture.bytes.clone());
+        let texts = arguments
+            .iter()
+            .map(|(name, value)| (name.clone(), Part::text(plain(value))));
+        let images = commission
+            .sources
+            .iter()
+            .map(|source| ("image".to_owned(), file(&source.picture)));
+        let mask = commission
+            .mask
+            .iter()
+            .map(|mask| ("mask".to_owned(), file(mask)));
+        let form = texts
+            .chain(images)
+            .chain(mask)
+            .fold(Form::new(), |form, (name, part)| form.part(name, part));
+        let request = self
             .client
-            .post(chat)
-            .json(&request)
-            .send()
-            .await?
-            .json()
-            .await?;
-        let answer = reply["choices"][0]["message"]["content"]
-            .as_str()
-            .or(reply["error"]["message"].as_str())
-            .unwrap_or_default();
-        let mut pictures = Vec::new();
-        let mut lines = vec![format!("drawn by the drawthru at {}", self.url)];
-        for (range, mark) in markup::scan(answer, Scope::Prose) {
-            pictures.push(match mark {
-                Mark::Picture { id, .. } => Picture::new(
-                    self.client
-                        .get(format!("{}{}{id}", self.url, pictures::PATH))
-                        .send()
-                        .await?
-                        .bytes()
-                        .await?,
-                )?,
-                // The server could not store it.
-                Mark::ImageData { .. } => Picture::from_data_url(
-                    markup::cut(answer, range)
-                        .rsplit('(')
-                        .next()
-                        .unwrap_or_default()
-                        .trim_end_matches(')'),
-                )?,
-                Mark::Warning => {
-                    lines.push(plain_warning(markup::cut(answer, range)));
-                    continue;
-                }
-                Mark::Address(_) | Mark::Clip | Mark::Progress => continue,
-            });
+            .post(format!("{}/drawthru/draw", self.url))
+            .multipart(form);
+        let reply: Value = request.send().await?.json().await?;
+        if let Some(why) = reply["error"]["message"].as_str() {
+            bail!("{why}");
         }
-        if pictures.is_empty() {
-            bail!("{}", plain_warning(answer));
-        }
-        Ok((lines.join("\n"), pictures))
+        let pictures = reply["data"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|entry| Picture::from_base64(entry["b64_json"].as_str().unwrap_or_default()));
+        let lines = texts_in(&reply["summary"])
+            .into_iter()
+            .chain(texts_in(&reply["warnings"]));
+        Ok(Drawn {
+            pictures: pictures.collect::<Result<_, _>>()?,
+            lines: lines
+                .map(str::to_owned)
+                .chain([format!("drawn by the drawthru at {}", self.url)])
+                .collect(),
+        })
     }
-}
-
-fn plain_warning(line: &str) -> String {
-    line.trim()
-        .trim_start_matches("> ")
-        .trim_start_matches(WARNING)
-        .replace('\\', "")
 }

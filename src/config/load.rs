@@ -167,6 +167,7 @@ impl Config {
 
         for (key, path) in [
             ("draw.workflows", &mut config.draw.workflows),
+            ("draw.presets", &mut config.draw.presets),
             ("pictures.dir", &mut config.pictures.dir),
         ] {
             let start = if sources.overriding(key).is_some() {

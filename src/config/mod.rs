@@ -5,7 +5,7 @@ mod values;
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
-    num::NonZeroUsize,
+    num::{NonZeroU32, NonZeroUsize},
     path::PathBuf,
     time::Duration,
 };
@@ -60,6 +60,10 @@ pub struct Draw {
     pub workflows: PathBuf,
     pub default: Option<String>,
     pub default_edit: Option<String>,
+    pub presets: PathBuf,
+    pub style: Option<String>,
+    pub max_side: Option<NonZeroU32>,
+    pub max_steps: Option<NonZeroU32>,
     pub instructions: String,
     pub max_pictures: NonZeroUsize,
     pub skip_models: Globs,
@@ -155,6 +159,10 @@ impl Default for Draw {
             workflows: "workflows".into(),
             default: None,
             default_edit: None,
+            presets: "presets".into(),
+            style: None,
+            max_side: None,
+            max_steps: None,
             instructions: String::new(),
             max_pictures: FOUR,
             skip_models: Globs::default(),

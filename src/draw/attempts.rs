@@ -5,15 +5,18 @@ use std::sync::Arc;
 use tokio::{sync::watch, time::Instant};
 
 use super::{
-    CatalogSnapshot, Error, Finished, Order, Progress, Promise, Studio, Terms, report::Report,
-    review::Decision, settings,
+    CatalogSnapshot, Commission, Error, Finished, Progress, Recipe, Studio, Terms,
+    ingredients::{self, Ingredients},
+    recipe::values,
+    report::Report,
+    review::Decision,
 };
 use crate::{
     comfy::{self, Hosting},
     gpu::{self, GpuLease, Tenant},
     pictures::{Id, Picture},
     wording::model as to_model,
-    workflow::{Param, Values, Workflow},
+    workflow::{Param, Workflow, plain},
 };
 
 /// None when the GPU is not shared. A job's withdrawal keeps a clone until the job has left the queue.
@@ -29,7 +32,7 @@ struct Rendered {
 
 struct Course<'a> {
     studio: &'a Studio,
-    order: &'a Order,
+    commission: &'a Commission,
     progress: watch::Sender<Option<Progress>>,
     report: Report,
     /// Whether llama-swap runs ComfyUI, or may.
@@ -38,12 +41,12 @@ struct Course<'a> {
 
 pub(super) async fn run(
     studio: Arc<Studio>,
-    order: Order,
+    commission: Commission,
     progress: watch::Sender<Option<Progress>>,
 ) -> Result<Finished, Error> {
     let mut course = Course {
         studio: &studio,
-        order: &order,
+        commission: &commission,
         progress,
         report: Report::new(studio.clone()),
         is_hosted: false,
@@ -66,25 +69,23 @@ impl Course<'_> {
         let studio = self.studio;
         let _place = studio.places.try_acquire().map_err(|_| Error::Busy)?;
         let first = studio.closing.run_until_cancelled(self.first_try()).await;
-        let (mut finished, workflow) = first.ok_or(gpu::Error::Stopping)??;
+        let (mut finished, ingredients) = first.ok_or(gpu::Error::Stopping)??;
         // A retry is a new seed, so there can be none when the seed is the caller's or the workflow's.
-        let may_retry =
-            workflow.uses(Param::Seed) && settings::given_seed(&self.order.arguments).is_none();
-        if let Some(reviewer) = &self.order.reviewer
+        let may_retry = finished.recipe.seed().is_some() && self.commission.order.seed.is_none();
+        if let Some(reviewer) = &self.commission.reviewer
             && may_retry
         {
             studio
                 .closing
-                .run_until_cancelled(self.improve(&mut finished, &workflow, reviewer))
+                .run_until_cancelled(self.improve(&mut finished, &ingredients, reviewer))
                 .await;
         }
         Ok(finished)
     }
 
-    async fn first_try(&mut self) -> Result<(Finished, Workflow), Error> {
+    async fn first_try(&mut self) -> Result<(Finished, Ingredients), Error> {
         let studio = self.studio;
-        let order = self.order;
-        settings::check(&order.arguments)?;
+        let commission = self.commission;
         // A ComfyUI that llama-swap runs, or may run, cannot be asked anything until it has the GPU.
         self.is_hosted = !matches!(
             studio.comfy.hosting().await,
@@ -95,39 +96,37 @@ impl Course<'_> {
         } else {
             None
         };
-        let terms = Terms {
-            arguments: &order.arguments,
-            writer: order.writer,
-            source: order.source.as_ref().map(|source| source.size),
-        };
+        let terms = commission.terms();
         let snapshot = self.catalog_for(&terms).await?;
-        let workflow = settings::choose_workflow(&snapshot, &terms)?;
+        let installed = snapshot.installed.as_deref();
+        let (mut recipe, workflow) = Recipe::settle(&snapshot, &terms)?;
         self.report.workflow.clone_from(&workflow.name);
-        let mut values = settings::values(workflow, &terms)?;
-        if let Some(promised) = order.promise.as_ref().and_then(Promise::seed) {
-            values
-                .entry(Param::Seed)
-                .and_modify(|seed| *seed = promised.into());
+        if let Some(seed) = commission
+            .promise
+            .as_ref()
+            .and_then(|promise| promise.recipe.seed())
+        {
+            recipe = recipe.with_seed(seed);
         }
-        let Rendered { pictures, lost } =
-            self.render(workflow, &values, lease)
-                .await
-                .map_err(|error| match error {
-                    Error::Comfy(comfy::Error::OutOfMemory) => {
-                        Error::OutOfMemory(advice(&snapshot, workflow, &values))
-                    }
-                    other => other,
-                })?;
+        let ingredients = Ingredients::gather(&recipe, workflow, commission, installed).await?;
+        let foreign = ingredients::foreign_loras(&recipe, &studio.comfy, installed).await;
+        recipe.notes.remarks.extend(foreign);
+        let Rendered { pictures, lost } = match self.render(&ingredients, &recipe, lease).await {
+            Err(Error::Comfy(comfy::Error::OutOfMemory)) => {
+                return Err(Error::OutOfMemory(advice(&snapshot, workflow, &recipe)));
+            }
+            rendered => rendered?,
+        };
         let finished = Finished {
             pictures,
             lost,
-            workflow: workflow.name.clone(),
-            values,
+            prompt: commission.order.prompt.clone(),
+            recipe,
             verdicts: Vec::new(),
-            promise: order.promise.clone(),
+            promise: commission.promise.clone(),
         };
         studio.habits.note(&finished);
-        Ok((finished, workflow.clone()))
+        Ok((finished, ingredients))
     }
 
     /// What is on offer. ComfyUI is asked for its models only if the order cannot be met without that.
@@ -135,9 +134,7 @@ impl Course<'_> {
         let catalog = &self.studio.catalog;
         catalog.note_demand();
         let known = catalog.snapshot();
-        let can_be_met = settings::choose_workflow(&known, terms)
-            .and_then(|workflow| settings::values(workflow, terms))
-            .is_ok();
+        let can_be_met = Recipe::settle(&known, terms).is_ok();
         let asked = if self.is_hosted || known.installed.is_none() || !can_be_met {
             catalog.ask_comfy().await
         } else if self.studio.gpu.is_shared() || known.has_saved() {
@@ -155,9 +152,15 @@ impl Course<'_> {
         }
     }
 
-    async fn improve(&mut self, kept: &mut Finished, workflow: &Workflow, reviewer: &str) {
+    async fn improve(&mut self, kept: &mut Finished, ingredients: &Ingredients, reviewer: &str) {
         let studio = self.studio;
-        let credentials = &self.order.credentials;
+        let credentials = &self.commission.credentials;
+        let prompt = kept
+            .recipe
+            .values
+            .get(&Param::Prompt)
+            .map(plain)
+            .unwrap_or_default();
         let last = studio.config.review.max_tries.get();
         for attempt in 1..last {
             // A batch is not reviewed, since the user chooses from it.
@@ -172,10 +175,7 @@ impl Course<'_> {
                 return;
             }
             self.tell(Progress::Reviewing);
-            let Some(verdict) = studio
-                .review(reviewer, kept.prompt(), picture, credentials)
-                .await
-            else {
+            let Some(verdict) = studio.review(reviewer, &prompt, picture, credentials).await else {
                 return;
             };
             if verdict.decision == Decision::Keep {
@@ -184,13 +184,12 @@ impl Course<'_> {
             kept.verdicts
                 .push(to_model::rejected(attempt, &verdict.reason));
             self.tell(Progress::Retrying(attempt + 1));
-            let mut values = kept.values.clone();
-            values.insert(Param::Seed, settings::random_seed());
-            match self.render(workflow, &values, None).await {
+            let recipe = kept.recipe.clone().with_seed(values::random_seed());
+            match self.render(ingredients, &recipe, None).await {
                 Ok(Rendered { pictures, lost }) => {
                     kept.pictures = pictures;
                     kept.lost = lost;
-                    kept.values = values;
+                    kept.recipe = recipe;
                 }
                 Err(why) => return kept.verdicts.push(to_model::retry_failed(&why.to_string())),
             }
@@ -223,7 +222,7 @@ impl Course<'_> {
         };
         let lease = tokio::select! {
             biased;
-            lease = self.studio.gpu.for_drawing(&self.order.credentials) => lease,
+            lease = self.studio.gpu.for_drawing(&self.commission.credentials) => lease,
             never = narrate => never,
         };
         let granted = lease.as_ref().ok().and_then(Option::as_ref);
@@ -244,8 +243,8 @@ impl Course<'_> {
     /// One job. The lease ends with it, or with its withdrawal.
     async fn render(
         &mut self,
-        workflow: &Workflow,
-        values: &Values,
+        ingredients: &Ingredients,
+        recipe: &Recipe,
         lease: Option<Lease>,
     ) -> Result<Rendered, Error> {
         let studio = self.studio;
@@ -254,10 +253,10 @@ impl Course<'_> {
             None => self.lease().await?,
         };
         let start = Instant::now();
-        let mut values = values.clone();
+        let mut values = recipe.values.clone();
         self.report.tries += 1;
-        if let Some(source) = &self.order.source {
-            values.insert(Param::Image, studio.comfy.upload(source).await?.into());
+        for (slot, picture) in &ingredients.uploads {
+            values.insert(*slot, studio.comfy.upload(picture).await?.into());
         }
         if Option::as_ref(&lease).is_some_and(|lease| studio.gpu.has_revoked(lease)) {
             drop(lease);
@@ -271,7 +270,11 @@ impl Course<'_> {
         };
         let outputs = studio
             .comfy
-            .run(workflow.fill(&values), lease.clone(), &report)
+            .run(
+                ingredients.graph.clone().filled(&values, &recipe.own),
+                lease.clone(),
+                &report,
+            )
             .await;
         drop(lease);
         self.report.render += start.elapsed();
@@ -282,7 +285,11 @@ impl Course<'_> {
     async fn keep(&self, outputs: Vec<Result<Picture, comfy::Error>>) -> Result<Rendered, Error> {
         let mut pictures = Vec::new();
         let mut faults = Vec::new();
-        let mut promised = self.order.promise.iter().flat_map(|promise| &promise.ids);
+        let mut promised = self
+            .commission
+            .promise
+            .iter()
+            .flat_map(|promise| &promise.ids);
         for output in outputs {
             let output = match output {
                 Ok(picture) if !self.studio.config.pictures.keep_workflow => picture
@@ -314,16 +321,23 @@ impl Course<'_> {
 }
 
 /// What could be tried after running out of memory: only things that exist.
-fn advice(snapshot: &CatalogSnapshot, workflow: &Workflow, values: &Values) -> String {
-    let size = settings::smaller(workflow, values)
-        .map(|(width, height)| format!("a smaller size such as {width}x{height}"));
+fn advice(snapshot: &CatalogSnapshot, workflow: &Workflow, recipe: &Recipe) -> String {
+    let halved = |side: u32| f64::from(side) * std::f64::consts::FRAC_1_SQRT_2;
+    let smaller = recipe
+        .size()
+        .filter(|(width, height)| halved(*width.min(height)) >= 64.0);
+    let smaller = smaller.map(|(width, height)| {
+        snapshot
+            .limits
+            .fit(workflow, (halved(width), halved(height)))
+    });
+    let size = smaller.map(|(width, height)| format!("a smaller size such as {width}x{height}"));
     let other = snapshot
-        .for_purpose(workflow.purpose())
+        .defaults_for(workflow.kind())
         .find(|other| other.name != workflow.name);
     let checkpoint = workflow
-        .choices(Param::Model)
-        .iter()
-        .find(|model| values.get(&Param::Model).is_some_and(|used| used != *model));
+        .models()
+        .find(|model| recipe.making.checkpoint.as_deref() != Some(model));
     let options: Vec<String> = [
         size,
         other.map(|other| format!("the workflow {}", other.name)),

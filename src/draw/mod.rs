@@ -2,18 +2,23 @@
 
 mod attempts;
 mod catalog;
+mod ingredients;
+mod names;
+mod order;
+pub mod preset;
 mod promise;
+pub mod recipe;
 mod report;
 mod review;
-mod settings;
 mod tool;
 
 use std::{fmt, sync::Arc};
 
 pub use catalog::{Catalog, CatalogSnapshot};
 use hyper::header::HeaderMap;
+pub use order::{Arguments, Order, Writer, as_text};
 pub use promise::{Habits, Promise};
-pub use settings::{Arguments, Terms, given_seed, given_text};
+pub use recipe::{Outline, Recipe, Terms};
 use tokio::sync::{Semaphore, watch};
 use tokio_util::{
     sync::CancellationToken,
@@ -30,7 +35,6 @@ use crate::{
     pictures::{Call, Id, Origin, Picture, Record},
     upstream::{self, Upstream},
     wording::{self, user as to_user},
-    workflow::{Param, Values, plain},
 };
 
 pub const MAX_WAITING: usize = 64;
@@ -59,28 +63,49 @@ pub enum Error {
     Crashed,
 }
 
-/// Who wrote an order's arguments.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Writer {
-    /// Or a program. Its mistakes are mended.
-    #[default]
-    Model,
-    /// Who would rather hear of a wrong name than have it mended.
-    Person,
+/// A picture to start from.
+#[derive(Clone)]
+pub struct Source {
+    pub outline: Outline,
+    pub picture: Picture,
 }
 
-/// What is to be drawn.
+impl Source {
+    /// A picture that came from outside, of which nothing else is known.
+    pub fn new(label: String, picture: Picture) -> Self {
+        let outline = Outline {
+            label,
+            size: picture.size,
+            ..Outline::default()
+        };
+        Self { outline, picture }
+    }
+}
+
+/// An order with all that comes with it.
 #[derive(Default)]
-pub struct Order {
-    pub arguments: Arguments,
-    /// The picture to edit.
-    pub source: Option<Picture>,
-    pub writer: Writer,
+pub struct Commission {
+    pub order: Order,
+    pub sources: Vec<Source>,
+    pub mask: Option<Picture>,
+    /// The style that the conversation has chosen so far.
+    pub style: Option<String>,
     pub reviewer: Option<String>,
     /// The client's, for an upstream that has no key of its own in our settings.
     pub credentials: HeaderMap,
     /// Gives the drawing its seed, and its pictures their names.
     pub promise: Option<Promise>,
+}
+
+impl Commission {
+    fn terms(&self) -> Terms<'_> {
+        Terms {
+            order: &self.order,
+            sources: self.sources.iter().map(|source| &source.outline).collect(),
+            has_mask: self.mask.is_some(),
+            style: self.style.as_deref(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,34 +140,23 @@ pub struct Finished {
     pub pictures: Vec<(Id, Picture)>,
     /// Why each of the job's other outputs is missing.
     pub lost: Vec<String>,
-    pub workflow: String,
-    pub values: Values,
+    /// As it was asked for.
+    pub prompt: String,
+    pub recipe: Recipe,
     verdicts: Vec<String>,
     promise: Option<Promise>,
 }
 
-fn describe_settings(workflow: &str, size: Option<(u32, u32)>, values: &Values) -> String {
-    let mut parts = vec![format!("workflow {workflow}")];
-    parts.extend(size.map(|(width, height)| format!("{width}x{height}")));
-    for (param, value) in values {
-        if !matches!(param, Param::Prompt | Param::Width | Param::Height) && *value != "" {
-            parts.push(format!("{param} {}", wording::shorten(&plain(value), 100)));
-        }
-    }
-    parts.join(", ")
-}
-
 impl Finished {
-    pub fn prompt(&self) -> &str {
-        self.values
-            .get(&Param::Prompt)
-            .and_then(|prompt| prompt.as_str())
-            .unwrap_or_default()
+    /// The workflow, the size, the seed and the like, for a person.
+    pub fn summary(&self) -> String {
+        self.recipe.summary(self.pictures[0].1.size)
     }
 
-    /// What was really used. The size is the picture's own, since a workflow may scale it.
-    pub fn settings(&self) -> String {
-        describe_settings(&self.workflow, Some(self.pictures[0].1.size), &self.values)
+    /// What the user must be told beside the pictures.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let lost = self.lost.iter().map(|why| to_user::output_lost(why));
+        self.recipe.notes.remarks.iter().cloned().chain(lost)
     }
 
     /// What the model is told of the drawing. A promise that was kept keeps its words too.
@@ -152,18 +166,28 @@ impl Finished {
         {
             return promise.tool_result();
         }
-        let names: Vec<String> = self.pictures.iter().map(|(id, _)| id.nickname()).collect();
-        wording::model::drawn(&names, &self.settings(), &self.verdicts, &self.lost)
+        wording::model::drawn(&wording::model::Drawn {
+            names: self.pictures.iter().map(|(id, _)| id.nickname()).collect(),
+            verdicts: &self.verdicts,
+            lost: &self.lost,
+            ..self.recipe.for_model(Some(self.pictures[0].1.size))
+        })
     }
 
     /// What is stored beside each of the pictures.
     pub fn record(&self, call: Call, origin: Origin) -> Record {
-        let settings = self
-            .values
-            .iter()
-            .map(|(param, value)| (param.to_string(), value.clone()))
-            .collect();
-        Record::new(self.workflow.clone(), settings, call, origin)
+        let Recipe {
+            workflow,
+            values,
+            own,
+            making,
+            ..
+        } = self.recipe.clone();
+        let settings = values
+            .into_iter()
+            .map(|(param, value)| (param.to_string(), value))
+            .chain(own);
+        Record::new(workflow, settings.collect(), making, call, origin)
     }
 }
 
@@ -211,9 +235,11 @@ pub struct Studio {
 
 impl Studio {
     /// Starts a drawing.
-    pub fn draw(self: &Arc<Self>, order: Order) -> Drawing {
+    pub fn draw(self: &Arc<Self>, commission: Commission) -> Drawing {
         let (report, progress) = watch::channel(None);
-        let task = self.tasks.spawn(attempts::run(self.clone(), order, report));
+        let task = self
+            .tasks
+            .spawn(attempts::run(self.clone(), commission, report));
         Drawing {
             progress,
             task: AbortOnDropHandle::new(task),

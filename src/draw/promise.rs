@@ -5,11 +5,10 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
-use super::{Finished, Studio, describe_settings, settings, settings::Terms};
+use super::{Finished, Recipe, Studio, Terms};
 use crate::{
     pictures::{Format, Id},
-    wording,
-    workflow::{Param, Values},
+    wording::model::{self as to_model, Drawn},
 };
 
 /// What a drawing is expected to give. Whatever is built on it must be held back until it has been kept.
@@ -19,27 +18,16 @@ pub struct Promise {
     pub ids: Vec<Id>,
     /// None when only the drawing can tell.
     pub size: Option<(u32, u32)>,
-    workflow: String,
-    values: Values,
+    pub recipe: Recipe,
 }
 
 impl Promise {
-    pub fn prompt(&self) -> &str {
-        let prompt = self.values.get(&Param::Prompt);
-        prompt
-            .and_then(|prompt| prompt.as_str())
-            .unwrap_or_default()
-    }
-
-    pub fn seed(&self) -> Option<u64> {
-        self.values.get(&Param::Seed)?.as_u64()
-    }
-
     /// What the model is told.
     pub fn tool_result(&self) -> String {
-        let names: Vec<String> = self.ids.iter().map(|id| id.nickname()).collect();
-        let settings = describe_settings(&self.workflow, self.size, &self.values);
-        wording::model::drawn(&names, &settings, &[], &[])
+        to_model::drawn(&Drawn {
+            names: self.ids.iter().map(|id| id.nickname()).collect(),
+            ..self.recipe.for_model(self.size)
+        })
     }
 
     /// Whether all that [`Self::tool_result`] says has come true.
@@ -49,8 +37,7 @@ impl Promise {
             .is_none_or(|size| size == finished.pictures[0].1.size);
         has_size
             && self.ids.len() == finished.pictures.len()
-            && self.workflow == finished.workflow
-            && self.values == finished.values
+            && self.recipe == finished.recipe
             && finished.lost.is_empty()
             && finished.verdicts.is_empty()
     }
@@ -72,11 +59,11 @@ impl Habits {
     pub(super) fn note(&self, finished: &Finished) {
         let habit = Habit {
             pictures: finished.pictures.len() + finished.lost.len(),
-            keeps_size: self.of(&finished.workflow).keeps_size
-                && given_size(&finished.values) == Some(finished.pictures[0].1.size),
+            keeps_size: self.of(&finished.recipe.workflow).keeps_size
+                && finished.recipe.size() == Some(finished.pictures[0].1.size),
         };
         let mut habits = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        habits.insert(finished.workflow.clone(), habit);
+        habits.insert(finished.recipe.workflow.clone(), habit);
     }
 
     fn of(&self, workflow: &str) -> Habit {
@@ -88,30 +75,21 @@ impl Habits {
     }
 }
 
-fn given_size(values: &Values) -> Option<(u32, u32)> {
-    let side = |param| u32::try_from(values.get(&param)?.as_u64()?).ok();
-    side(Param::Width).zip(side(Param::Height))
-}
-
 impl Studio {
     /// None when the order would be refused, or its workflow is not known yet.
     pub fn promise(&self, terms: &Terms) -> Option<Promise> {
-        settings::check(terms.arguments).ok()?;
-        let snapshot = self.catalog.snapshot();
-        let workflow = settings::choose_workflow(&snapshot, terms).ok()?;
-        let values = settings::values(workflow, terms).ok()?;
-        let habit = self.habits.of(&workflow.name);
+        let (recipe, _) = Recipe::settle(&self.catalog.snapshot(), terms).ok()?;
+        let habit = self.habits.of(&recipe.workflow);
         Some(Promise {
             ids: (0..habit.pictures)
                 .map(|_| Id::random(Format::Png))
                 .collect(),
             size: if habit.keeps_size {
-                given_size(&values)
+                recipe.size()
             } else {
                 None
             },
-            workflow: workflow.name.clone(),
-            values,
+            recipe,
         })
     }
 }

@@ -3,16 +3,26 @@
 use bytes::Bytes;
 use serde_json::{Map, Value, json};
 
-use super::settings::{self, range};
+use super::{
+    CatalogSnapshot,
+    preset::PresetKind,
+    recipe::values::{self, Limits},
+};
 use crate::{
     wording::{shorten, tool as descriptions},
-    workflow::{Param, Purpose, Workflow},
+    workflow::{
+        Kind, Param, Workflow,
+        parameter::{Domain, Parameter},
+        plain,
+    },
 };
 
 /// The lists' shares of a schema of about 3 KB. What does not fit can still be asked for by name.
 const ROOM_FOR_MODELS: usize = 400;
 const ROOM_FOR_NAMES: usize = 300;
 const ROOM_FOR_DESCRIPTIONS: usize = 500;
+const ROOM_FOR_PRESETS: usize = 200;
+const ROOM_FOR_PARAMETERS: usize = 1000;
 
 pub struct Tool {
     pub name: &'static str,
@@ -20,10 +30,31 @@ pub struct Tool {
 }
 
 /// `draw_picture` is there even with no workflow, so that asking for a picture brings the reason why there is none.
-pub(super) fn tools(workflows: &[Workflow], instructions: &str) -> Vec<Tool> {
-    let (editing, drawing): (Vec<&Workflow>, Vec<&Workflow>) = workflows
-        .iter()
-        .partition(|workflow| workflow.purpose() == Purpose::Edit);
+pub(super) fn tools(snapshot: &CatalogSnapshot, instructions: &str) -> Vec<Tool> {
+    let drawing: Vec<&Workflow> = snapshot.defaults_for(Kind::Draw).collect();
+    // A model has no mask to give.
+    let special = snapshot
+        .defaults_for(Kind::Special)
+        .filter(|workflow| !snapshot.is_default_edit(workflow));
+    let editing: Vec<&Workflow> = snapshot.defaults_for(Kind::Edit).chain(special).collect();
+    let names_of = |kind| {
+        fitting(
+            snapshot.presets_of(kind).map(|preset| preset.name.as_str()),
+            ROOM_FOR_PRESETS,
+        )
+    };
+    let characters = descriptions::characters(&names_of(PresetKind::Character));
+    let styles = names_of(PresetKind::Style);
+    let with_style = |mut properties: Map<String, Value>| {
+        if !styles.is_empty() {
+            // No enum, for the reason given at the sampler.
+            properties.insert(
+                "style".into(),
+                property("string", &descriptions::style(&styles), &[]),
+            );
+        }
+        properties
+    };
     let redraw = if editing.is_empty() {
         descriptions::REDRAW
     } else {
@@ -31,22 +62,29 @@ pub(super) fn tools(workflows: &[Workflow], instructions: &str) -> Vec<Tool> {
     };
     let mut tools = vec![tool(
         descriptions::DRAW_NAME,
-        &[descriptions::DRAW, redraw, instructions],
+        &[descriptions::DRAW, redraw, &characters, instructions],
         descriptions::PROMPT,
-        properties(&drawing, &Param::ALL),
+        with_style(properties(&drawing, &Param::ALL, snapshot.limits)),
     )];
     if let Some(default) = editing.first() {
         // Every chat carries the schemas, so this one has only what matters in an edit.
-        let mut properties = properties(&editing, &[Param::Denoise, Param::Seed]);
-        properties.shift_insert(
-            0,
-            "picture".into(),
-            property("string", descriptions::PICTURE, &[]),
-        );
-        let prompt = if default.uses(Param::Denoise) {
-            descriptions::EDIT_DESCRIPTION
+        let mut properties = with_style(properties(
+            &editing,
+            &[Param::Denoise, Param::Seed],
+            snapshot.limits,
+        ));
+        let takes_several = editing.iter().any(|workflow| workflow.slots().count() > 1);
+        let several = if takes_several {
+            descriptions::SEVERAL_PICTURES
         } else {
+            ""
+        };
+        let picture = property("string", &[descriptions::PICTURE, several].concat(), &[]);
+        properties.shift_insert(0, "picture".into(), picture);
+        let prompt = if default.follows_instructions() {
             descriptions::EDIT_INSTRUCTION
+        } else {
+            descriptions::EDIT_DESCRIPTION
         };
         tools.push(tool(
             descriptions::EDIT_NAME,
@@ -101,7 +139,7 @@ fn fitting<'n>(names: impl Iterator<Item = &'n str>, mut room: usize) -> Vec<&'n
     kept
 }
 
-fn properties(workflows: &[&Workflow], offered: &[Param]) -> Map<String, Value> {
+fn properties(workflows: &[&Workflow], offered: &[Param], limits: Limits) -> Map<String, Value> {
     let mut properties = Map::new();
     for &param in offered {
         let users: Vec<&Workflow> = workflows
@@ -109,21 +147,20 @@ fn properties(workflows: &[&Workflow], offered: &[Param]) -> Map<String, Value> 
             .copied()
             .filter(|workflow| workflow.uses(param))
             .collect();
-        let Some(mut property) = describe(param, &users) else {
-            continue;
-        };
-        if let Some(first) = users
-            .first()
-            .filter(|first| first.name != workflows[0].name)
-        {
-            property["description"] = format!(
-                "For workflow {}: {}",
-                first.name,
-                property["description"].as_str().unwrap_or_default()
-            )
-            .into();
+        if let Some(property) = describe(param, &users, limits) {
+            properties.insert(param.name().into(), labelled(property, users[0], workflows));
         }
-        properties.insert(param.name().into(), property);
+    }
+    let mut room = ROOM_FOR_PARAMETERS;
+    for workflow in workflows {
+        for (name, parameter) in &workflow.parameters {
+            let property = labelled(describe_own(parameter), workflow, workflows);
+            let size = name.len() + property.to_string().len();
+            if size <= room && !properties.contains_key(name) {
+                room -= size;
+                properties.insert(name.clone(), property);
+            }
+        }
     }
     if let [default, _, ..] = workflows {
         let names = fitting(
@@ -147,32 +184,72 @@ fn properties(workflows: &[&Workflow], offered: &[Param]) -> Map<String, Value> 
     properties
 }
 
+/// The property with the name of its workflow, unless that is the default.
+fn labelled(mut property: Value, owner: &Workflow, workflows: &[&Workflow]) -> Value {
+    if owner.name != workflows[0].name {
+        property["description"] = format!(
+            "For workflow {}: {}",
+            owner.name,
+            plain(&property["description"])
+        )
+        .into();
+    }
+    property
+}
+
+fn describe_own(parameter: &Parameter) -> Value {
+    let text = descriptions::own(&parameter.description, &plain(&parameter.default));
+    match &parameter.domain {
+        Domain::Whole(least, most) => {
+            property("integer", &format!("{text} Range {least}-{most}."), &[])
+        }
+        Domain::Number(least, most) => {
+            property("number", &format!("{text} Range {least}-{most}."), &[])
+        }
+        Domain::Text => property("string", &text, &[]),
+        Domain::Choice(choices) => {
+            let choices: Vec<String> = choices.iter().map(plain).collect();
+            property(
+                "string",
+                &text,
+                &choices.iter().map(String::as_str).collect::<Vec<_>>(),
+            )
+        }
+    }
+}
+
 /// The figures are those of the first workflow that uses the parameter.
-fn describe(param: Param, users: &[&Workflow]) -> Option<Value> {
+fn describe(param: Param, users: &[&Workflow], limits: Limits) -> Option<Value> {
     let first = *users.first()?;
     let defaults = &first.defaults;
-    let range = range(param, first);
+    let range = limits.range(param, first);
+    let (width, height) = limits.fit(first, (defaults.width.into(), defaults.height.into()));
     let all = || {
         users
             .iter()
             .flat_map(|workflow| workflow.choices(param))
             .map(String::as_str)
     };
-    let (short, long) = settings::size_for(first, 2.0, 3.0);
+    let (short, long) = limits.fit(first, values::in_shape(first, 2.0, 3.0));
     Some(match param {
-        Param::Prompt | Param::Image => return None,
-        Param::Negative => property("string", &descriptions::negative(&defaults.negative), &[]),
+        Param::Prompt
+        | Param::Image
+        | Param::Image2
+        | Param::Image3
+        | Param::Image4
+        | Param::Mask => return None,
+        Param::Negative => property("string", descriptions::NEGATIVE, &[]),
         Param::Width => property(
             "integer",
-            &descriptions::width(defaults.width, short, long, range),
+            &descriptions::width(width, short, long, range),
             &[],
         ),
-        Param::Height => property(
+        Param::Height => property("integer", &descriptions::height(height, range), &[]),
+        Param::Steps => property(
             "integer",
-            &descriptions::height(defaults.height, range),
+            &descriptions::steps(defaults.steps.min(range.1 as u32), range),
             &[],
         ),
-        Param::Steps => property("integer", &descriptions::steps(defaults.steps, range), &[]),
         Param::Cfg => property("number", &descriptions::cfg(defaults.cfg, range), &[]),
         Param::Denoise => property(
             "number",

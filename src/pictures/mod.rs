@@ -4,6 +4,7 @@ pub mod link;
 pub mod preview;
 mod pruning;
 mod record;
+pub mod source;
 mod store;
 
 use std::{borrow::Cow, fmt, io::Cursor, sync::LazyLock};
@@ -15,7 +16,7 @@ use base64::{
 use bytes::Bytes;
 use image::{ImageDecoder, ImageFormat, ImageReader, metadata::Orientation};
 use img_parts::{DynImage, ImageEXIF};
-pub use record::{Call, Caller, Origin, Rank, Record};
+pub use record::{Call, Caller, Making, Origin, Rank, Record};
 pub use store::Store;
 
 use crate::{net::budget, tasks};
@@ -39,8 +40,14 @@ pub enum Error {
     TooManyPixels(u32, u32),
     #[error("the file is not a PNG, JPEG or WebP picture")]
     Unreadable,
+    #[error("the file is not a PNG, JPEG, WebP, GIF or BMP picture")]
+    UnknownFormat,
     #[error("the picture's data is not valid base64")]
     NotBase64,
+    #[error("the mask is {0}x{1} and the picture is {2}x{3}; they must have one size")]
+    MaskSize(u32, u32, u32, u32),
+    #[error("the mask marks nothing; make the part to repaint transparent, or white on black")]
+    EmptyMask,
     #[error("the picture is a link, and links are never fetched; attach the file itself")]
     Remote,
     #[error("the picture cannot be converted: {0}")]
@@ -182,7 +189,25 @@ impl Picture {
         })
     }
 
-    /// Reads the picture in a data URL. Any other URL is refused, and never fetched.
+    /// Reads a file from outside. A GIF or a BMP is decoded to make a PNG, so this belongs off the thread that serves.
+    pub fn from_file(bytes: Bytes) -> Result<Self, Error> {
+        match image::guess_format(&bytes) {
+            Ok(codec @ (ImageFormat::Gif | ImageFormat::Bmp)) if bytes.len() <= MAX_BYTES => {
+                let reader = || ImageReader::with_format(Cursor::new(&bytes), codec);
+                let (width, height) = reader().into_dimensions()?;
+                if width.max(height) > MAX_SIDE {
+                    return Err(Error::TooManyPixels(width, height));
+                }
+                Self::new(preview::encode(&reader().decode()?, Format::Png)?.bytes)
+            }
+            _ => Self::new(bytes).map_err(|why| match why {
+                Error::Unreadable => Error::UnknownFormat,
+                why => why,
+            }),
+        }
+    }
+
+    /// Reads the picture in a data URL, as [`Self::from_file`] does. Any other URL is refused, and never fetched.
     pub fn from_data_url(url: &str) -> Result<Self, Error> {
         let url = url.trim_start();
         if !url
@@ -191,7 +216,10 @@ impl Picture {
         {
             return Err(Error::Remote);
         }
-        let (_, data) = url.split_once(',').ok_or(Error::Unreadable)?;
+        Self::from_base64(url.split_once(',').ok_or(Error::Unreadable)?.1)
+    }
+
+    pub fn from_base64(data: &str) -> Result<Self, Error> {
         // MIME encoders wrap base64 in lines.
         let mut unwrapped = Cow::Borrowed(data.as_bytes());
         if memchr::memchr3(b'\n', b'\r', b' ', &unwrapped).is_some() {
@@ -202,7 +230,7 @@ impl Picture {
         if unwrapped.len() / 4 * 3 > MAX_BYTES + 2 {
             return Err(Error::TooManyBytes);
         }
-        Self::new(budget::count(
+        Self::from_file(budget::count(
             BASE64.decode(unwrapped).map_err(|_| Error::NotBase64)?,
         ))
     }

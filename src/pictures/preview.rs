@@ -3,13 +3,20 @@
 
 use std::io::Cursor;
 
-use image::{DynamicImage, ImageReader, Rgb, RgbImage, imageops};
+use image::{DynamicImage, ImageDecoder, ImageReader, Limits, Rgb, RgbImage, imageops};
 use jpeg_encoder::{ColorType, Encoder};
 
 use super::{Error, Format, Picture};
 
-fn decode(picture: &Picture) -> Result<DynamicImage, Error> {
-    Ok(ImageReader::with_format(Cursor::new(&picture.bytes), picture.format.codec()).decode()?)
+/// The pixels as they are shown, after any turn that the EXIF data asks for.
+pub(super) fn decode(picture: &Picture) -> Result<DynamicImage, Error> {
+    let mut decoder = ImageReader::with_format(Cursor::new(&picture.bytes), picture.format.codec())
+        .into_decoder()?;
+    Limits::default().reserve(decoder.total_bytes())?;
+    let orientation = decoder.orientation()?;
+    let mut image = DynamicImage::from_decoder(decoder)?;
+    image.apply_orientation(orientation);
+    Ok(image)
 }
 
 /// JPEG has no transparency, so the picture is laid on white.
@@ -85,13 +92,18 @@ pub fn convert(picture: &Picture, format: Format) -> Result<Picture, Error> {
 pub(super) fn encode_anew(picture: &Picture, format: Format) -> Result<Picture, Error> {
     let image = decode(picture)?;
     if format == Format::Jpeg {
-        return jpeg(&flatten(image), 1.0, 92);
+        jpeg(&flatten(image), 1.0, 92)
+    } else {
+        encode(&image, format)
     }
+}
+
+pub(super) fn encode(image: &DynamicImage, format: Format) -> Result<Picture, Error> {
     let mut bytes = Cursor::new(Vec::new());
     image.write_to(&mut bytes, format.codec())?;
     Ok(Picture {
         bytes: bytes.into_inner().into(),
         format,
-        size: picture.size,
+        size: (image.width(), image.height()),
     })
 }

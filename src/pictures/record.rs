@@ -12,6 +12,7 @@ use super::{Id, MAX_BYTES};
 use crate::{
     api::{self, Reasoning},
     files, wording,
+    workflow::Lora,
 };
 
 const VERSION: u32 = 1;
@@ -24,8 +25,30 @@ pub struct Record {
     pub workflow: String,
     /// The value of each of the workflow's placeholders.
     pub settings: Map<String, Value>,
+    #[serde(flatten)]
+    pub making: Making,
     pub call: Call,
     pub origin: Origin,
+}
+
+/// What went into a picture beside its placeholders. A record may lack any of these.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Making {
+    /// The checkpoint or the diffusion model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub loras: Vec<Lora>,
+    /// The characters and the style that were applied.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub presets: Vec<String>,
+    /// The style that the conversation has chosen, which may be "none". Its next picture goes by this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub style: Option<String>,
+    /// In the order of the slots: the file of a picture of ours, or else what the picture was.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<String>,
 }
 
 /// A tool call and its result, as the model was sent them.
@@ -105,12 +128,19 @@ impl Origin {
 }
 
 impl Record {
-    pub fn new(workflow: String, settings: Map<String, Value>, call: Call, origin: Origin) -> Self {
+    pub fn new(
+        workflow: String,
+        settings: Map<String, Value>,
+        making: Making,
+        call: Call,
+        origin: Origin,
+    ) -> Self {
         Self {
             version: VERSION,
             created: api::now(),
             workflow,
             settings,
+            making,
             call,
             origin,
         }
@@ -141,8 +171,13 @@ impl Record {
                     alt
                 };
                 self.settings = Map::from_iter([("prompt".into(), prompt.into())]);
+                self.making = Making::default();
                 self.call.arguments = json!({"prompt": prompt}).to_string();
-                self.call.result = wording::model::drawn(&[id.nickname()], "not known", &[], &[]);
+                self.call.result = wording::model::drawn(&wording::model::Drawn {
+                    names: vec![id.nickname()],
+                    settings: "not known".into(),
+                    ..Default::default()
+                });
             }
         }
         self.call.signature = None;

@@ -10,7 +10,9 @@ use hyper::{
 
 use super::{
     access::{self, Needs},
-    body, images, own, proxy,
+    body,
+    images::{self, Door},
+    own, proxy,
 };
 use crate::{
     app::App,
@@ -25,7 +27,7 @@ use crate::{
 enum Route {
     /// With the delivery that the base URL chose.
     Chat(Option<Delivery>),
-    Images(Purpose),
+    Images(Door),
     /// With the length of the base URL's prefix, which the upstream does not get.
     Proxy {
         prefix: usize,
@@ -100,6 +102,9 @@ fn split_base(path: &str) -> Option<(Base, &str)> {
 fn route(app: &App, method: &Method, path: &str) -> (Route, Needs) {
     let Some((base, rest)) = split_base(path) else {
         let needs = match path {
+            "/drawthru/draw" if method == Method::POST => {
+                return (Route::Images(Door::Own), Needs::AnyKey);
+            }
             "/drawthru/health" => Needs::NoKey,
             "/drawthru/check" => Needs::OwnersKey,
             _ if path.starts_with(pictures::PATH) => Needs::Nothing,
@@ -116,10 +121,10 @@ fn route(app: &App, method: &Method, path: &str) -> (Route, Needs) {
                 return (Route::Chat(delivery), Needs::AnyKey);
             }
             "/v1/images/generations" if has_images_api => {
-                return (Route::Images(Purpose::Draw), Needs::AnyKey);
+                return (Route::Images(Door::OpenAi(Purpose::Draw)), Needs::AnyKey);
             }
             "/v1/images/edits" if has_images_api => {
-                return (Route::Images(Purpose::Edit), Needs::AnyKey);
+                return (Route::Images(Door::OpenAi(Purpose::Edit)), Needs::AnyKey);
             }
             _ => {}
         }
@@ -162,7 +167,7 @@ async fn dispatch(app: &Arc<App>, mut request: Request<Incoming>) -> Result<Resp
     // The rarer routes are boxed, so that a connection is not as large as the largest.
     match route {
         Route::Own => Box::pin(own::handle(app, request)).await,
-        Route::Images(purpose) => Ok(Box::pin(images::handle(app, request, caller, purpose)).await),
+        Route::Images(door) => Ok(Box::pin(images::handle(app, request, caller, door)).await),
         Route::Proxy { prefix } => Box::pin(proxy::handle(app, request, prefix)).await,
         Route::Chat(delivery) => {
             let (head, body) = request.into_parts();

@@ -1,6 +1,8 @@
 //! Everything that we say in a chat, in one place. `docs/honesty.md` says when each is said.
 
+pub mod help;
 pub mod model;
+pub mod options;
 pub mod tool;
 pub mod user;
 

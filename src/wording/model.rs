@@ -3,9 +3,34 @@
 use super::shorten;
 use crate::upstream::refusal::ImageFault;
 
-/// A tool result. `settings` says what was really used.
-pub fn drawn(names: &[String], settings: &str, verdicts: &[String], lost: &[String]) -> String {
-    let what = match names {
+/// What there is to say of a drawing.
+#[derive(Default)]
+pub struct Drawn<'a> {
+    pub names: Vec<String>,
+    /// What was really used.
+    pub settings: String,
+    /// Where that is not what was asked for. What follows a semicolon is advice for a person.
+    pub deviations: Vec<&'a str>,
+    pub verdicts: &'a [String],
+    /// Why each of the other outputs is missing.
+    pub lost: &'a [String],
+}
+
+/// A tool result.
+pub fn drawn(
+    Drawn {
+        names,
+        settings,
+        deviations,
+        verdicts,
+        lost,
+    }: &Drawn,
+) -> String {
+    let deviations: String = deviations
+        .iter()
+        .map(|text| format!(" Note: {}.", text.split(';').next().unwrap_or_default()))
+        .collect();
+    let what = match &names[..] {
         [name] => format!("Done: the picture (named {name}) is"),
         _ => format!(
             "Done: {} pictures (named {}) are",
@@ -26,7 +51,7 @@ pub fn drawn(names: &[String], settings: &str, verdicts: &[String], lost: &[Stri
         ),
     };
     format!(
-        "{what} already shown to the user. Settings: {settings}.{review}{lost} You have not seen it, so do not describe \
+        "{what} already shown to the user. Settings: {settings}.{deviations}{review}{lost} You have not seen it, so do not describe \
          details or write a link. Do not call the tool again. Reply with one short sentence that names what you drew."
     )
 }

@@ -25,17 +25,46 @@ pub const EDIT_DESCRIPTION: &str =
 pub const PICTURE: &str = "Leave out for the latest picture. For an earlier one, give the name from its result, or \
                            its number in this conversation, from 1.";
 
+pub const SEVERAL_PICTURES: &str =
+    " To combine pictures, list them with commas, the main one first.";
+
 pub const SEED: &str = "Leave out for a new picture. Give it only if the user names a seed or wants an earlier one again.";
 
-pub fn negative(default: &str) -> String {
-    let default = if default.is_empty() {
-        "empty".into()
+pub const NEGATIVE: &str =
+    "Only if the user says to leave something out of the picture: that thing. Default empty.";
+
+/// Empty if there are none.
+pub fn characters(names: &[&str]) -> String {
+    if names.is_empty() {
+        return String::new();
+    }
+    format!(
+        "It knows how these look, so just put the name in the prompt: {}.",
+        names.join(", ")
+    )
+}
+
+pub fn style(names: &[&str]) -> String {
+    format!(
+        "Only if the user asks for one of these: {}. It stays for later pictures; \"none\" ends it.",
+        names.join(", ")
+    )
+}
+
+/// A parameter of the user's own.
+pub fn own(description: &str, default: &str) -> String {
+    let description = super::shorten(description, 160);
+    let stop = if description.is_empty() || description.ends_with('.') {
+        ""
     } else {
-        format!("\"{}\"", super::shorten(default, 80))
+        "."
     };
     format!(
-        "Only if the user says to leave something out of the picture: that thing. Default {default}."
+        "{description}{stop} Default {}.",
+        super::shorten(default, 40)
     )
+    .trim_start()
+    .to_owned()
 }
 
 pub fn width(default: u32, short: u32, long: u32, (least, most): (f64, f64)) -> String {

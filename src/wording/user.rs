@@ -6,12 +6,15 @@ use crate::upstream::refusal::ImageFault;
 /// How our lines begin, which is also how they are known when they come back.
 pub const CLIP: &str = "📎 drawthru: ";
 pub const WARNING: &str = "⚠️ drawthru: ";
+pub const NOTE: &str = "🎨 drawthru: ";
 pub const PROGRESS: &str = "[drawthru] ";
 pub const NEWEST_KEPT: &str = " It got the newest.";
+pub const NOT_DRAWN: &str = "nothing was drawn";
+pub const NOT_CHANGED: &str = " No picture was changed.";
 pub const OPEN: &str = "Open picture";
 
 /// Text from elsewhere, on one line and with no meaning in markdown.
-fn inert(text: &str) -> String {
+pub(super) fn inert(text: &str) -> String {
     let text = shorten(text, 600);
     let mut out = String::new();
     let mut letters = text.chars().peekable();
@@ -72,7 +75,39 @@ pub fn images_removed(count: usize, fault: ImageFault) -> String {
 }
 
 pub fn not_drawn(why: &str) -> String {
-    warning(&format!("nothing was drawn: {why}"))
+    warning(&format!("{NOT_DRAWN}: {why}"))
+}
+
+pub fn not_edited(why: &str) -> String {
+    not_drawn(why) + NOT_CHANGED
+}
+
+/// A 🎨 line.
+pub fn note(text: &str) -> String {
+    format!("> {NOTE}{}.", inert(text))
+}
+
+/// `left` names the pictures that found no slot.
+pub fn no_room(workflow: &str, room: usize, left: &str) -> String {
+    let takes = match room {
+        0 => "no picture".into(),
+        1 => "one picture".into(),
+        _ => format!("{room} pictures"),
+    };
+    format!("the workflow {workflow} takes {takes}, so there is no room for {left}")
+}
+
+pub fn too_many_sources(most: usize, left: usize) -> String {
+    format!("a picture can be made from {most} others at most, so there is no room for {left} more")
+}
+
+pub fn source_not_drawn(earlier: Option<usize>) -> String {
+    let advice =
+        earlier.map(|number| format!(". To edit the one before it, ask for picture {number}"));
+    format!(
+        "the last drawing failed, so its picture cannot be edited{}",
+        advice.unwrap_or_default()
+    )
 }
 
 pub fn output_lost(why: &str) -> String {
@@ -101,9 +136,16 @@ pub fn no_such_picture(name: &str, count: usize) -> String {
     )
 }
 
-/// What is wrong with a command, and how it goes.
-pub fn usage(why: &str) -> String {
-    format!("{why}. Write it like this: /draw a red fox --size 832x1216 --seed 42")
+/// What is wrong with a command, and how it goes. `sign` is the one that it was typed with.
+pub fn usage(why: &str, sign: char) -> String {
+    format!(
+        "{why}. Write it like this: {sign}draw a red fox --size 832x1216 --seed 42, or see {sign}draw --help"
+    )
+}
+
+/// Why a typed order cannot be drawn, and where to look.
+pub fn see_help(why: &str, sign: char) -> String {
+    format!("{why}. See {sign}draw --help")
 }
 
 pub const CUT_SHORT: &str =

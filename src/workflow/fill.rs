@@ -22,18 +22,31 @@ pub enum Param {
     Seed,
     Model,
     Image,
+    Image2,
+    Image3,
+    Image4,
+    Mask,
 }
 
 pub type Values = BTreeMap<Param, Value>;
+/// The values of a workflow's own parameters, by their names in lower case.
+pub type OwnValues = BTreeMap<String, Value>;
 
 impl Param {
-    pub const ALL: [Self; 12] = {
+    pub const ALL: [Self; 16] = {
         use Param::*;
         [
             Prompt, Negative, Width, Height, Steps, Cfg, Sampler, Scheduler, Denoise, Seed, Model,
-            Image,
+            Image, Image2, Image3, Image4, Mask,
         ]
     };
+    /// The slots for pictures, in the order in which they are filled.
+    pub const IMAGES: [Self; 4] = [Self::Image, Self::Image2, Self::Image3, Self::Image4];
+
+    /// Whether a file is uploaded for it.
+    pub fn is_picture(self) -> bool {
+        self == Self::Mask || Self::IMAGES.contains(&self)
+    }
 
     pub fn name(self) -> &'static str {
         match self {
@@ -49,6 +62,10 @@ impl Param {
             Self::Seed => "seed",
             Self::Model => "model",
             Self::Image => "image",
+            Self::Image2 => "image2",
+            Self::Image3 => "image3",
+            Self::Image4 => "image4",
+            Self::Mask => "mask",
         }
     }
 
@@ -108,8 +125,11 @@ impl<'t> Placeholder<'t> {
         }
     }
 
-    fn filling(self, values: &Values) -> Option<Value> {
-        let value = values.get(&Param::named(self.name)?)?;
+    fn filling(self, values: &Values, own: &OwnValues) -> Option<Value> {
+        let value = match Param::named(self.name) {
+            Some(param) => values.get(&param)?,
+            None => own.get(&self.name.to_lowercase())?,
+        };
         match self.factor {
             // A latent has one cell for eight pixels.
             Some(factor) => Some(
@@ -154,6 +174,20 @@ pub(super) fn has_placeholder(value: &Value, param: Param) -> bool {
         .any(|name| Param::named(name) == Some(param))
 }
 
+/// `text` with `prompt` in the place of its `{{prompt}}`. None if it has none.
+pub fn around_prompt(text: &str, prompt: &str) -> Option<String> {
+    let mut value = Value::from(text);
+    if !has_placeholder(&value, Param::Prompt) {
+        return None;
+    }
+    fill(
+        &mut value,
+        &Values::from([(Param::Prompt, prompt.into())]),
+        &OwnValues::new(),
+    );
+    Some(plain(&value))
+}
+
 /// A value as it reads inside a text.
 pub fn plain(value: &Value) -> String {
     value
@@ -162,11 +196,11 @@ pub fn plain(value: &Value) -> String {
 }
 
 /// A value that is exactly a placeholder takes the type of what fills it. What is filled in is never scanned again.
-pub(super) fn fill(value: &mut Value, values: &Values) {
+pub(super) fn fill(value: &mut Value, values: &Values, own: &OwnValues) {
     match value {
         Value::String(text) => {
             if let Some(("", placeholder, "")) = split(text) {
-                if let Some(filling) = placeholder.filling(values) {
+                if let Some(filling) = placeholder.filling(values, own) {
                     *value = filling;
                 }
                 return;
@@ -175,13 +209,15 @@ pub(super) fn fill(value: &mut Value, values: &Values) {
             let mut rest = text.as_str();
             while let Some((before, placeholder, after)) = split(rest) {
                 filled += before;
-                filled.extend(placeholder.filling(values).as_ref().map(plain));
+                filled.extend(placeholder.filling(values, own).as_ref().map(plain));
                 rest = after;
             }
             *value = (filled + rest).into();
         }
-        Value::Array(items) => items.iter_mut().for_each(|item| fill(item, values)),
-        Value::Object(members) => members.values_mut().for_each(|member| fill(member, values)),
+        Value::Array(items) => items.iter_mut().for_each(|item| fill(item, values, own)),
+        Value::Object(members) => members
+            .values_mut()
+            .for_each(|member| fill(member, values, own)),
         _ => {}
     }
 }
@@ -199,7 +235,7 @@ mod tests {
             (Param::Seed, json!(u64::MAX)),
         ]);
         let mut graph = json!({"a": "{{ Seed }}", "b": ["art, {{prompt}} #{{seed}}"], "c": "{{{prompt}}} {a|b} {{two words}}"});
-        fill(&mut graph, &values);
+        fill(&mut graph, &values, &OwnValues::new());
         let text = "art, say \"{{seed}}\" #18446744073709551615";
         assert_eq!(
             graph,

@@ -7,15 +7,20 @@ pub mod folder;
 mod graph;
 pub mod import;
 mod installed;
+pub mod lora;
 pub mod ours;
+pub mod parameter;
 mod sidecar;
+pub mod slots;
 mod validate;
 
 use std::collections::BTreeSet;
 
-pub use fill::{Param, Values, plain};
+pub use fill::{OwnValues, Param, Values, around_prompt, plain};
 pub use graph::{Graph, MAX_BYTES, texts_in};
 pub use installed::{Architecture, Checkpoint, Installed};
+pub use lora::Lora;
+pub use parameter::Parameters;
 pub use sidecar::{Defaults, Sidecar};
 pub use validate::Flaw;
 
@@ -30,7 +35,7 @@ pub enum Error {
     )]
     NoClass(String),
     #[error(
-        "node {node}, input {input}: unknown placeholder {{{{{name}}}}}; use one of {}",
+        "node {node}, input {input}: unknown placeholder {{{{{name}}}}}; use one of {}, or declare it under [parameters] in the TOML",
         known()
     )]
     UnknownPlaceholder {
@@ -68,6 +73,8 @@ pub struct Workflow {
     pub traced: Vec<String>,
     /// What the user should look at.
     pub doubts: Vec<String>,
+    /// Those of the user's own that the graph has.
+    pub parameters: Parameters,
     params: BTreeSet<Param>,
     /// What `model`, `sampler` and `scheduler` may be, as far as ComfyUI has told.
     choices: Vec<(Param, Vec<String>)>,
@@ -103,23 +110,49 @@ pub enum Purpose {
     Edit,
 }
 
+/// Which orders a workflow can be the default for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Draw,
+    Edit,
+    MaskedEdit,
+    /// An edit that must be asked for by name, such as an upscaler.
+    Special,
+}
+
 impl Workflow {
-    /// Checks a graph's placeholders.
-    pub fn new(name: &str, graph: Graph) -> Result<Self, Error> {
+    /// Checks a graph's placeholders, each of which must be ours or one of `declared`.
+    pub fn new(name: &str, graph: Graph, declared: &Parameters) -> Result<Self, Error> {
         let mut params = BTreeSet::new();
+        let mut parameters = Parameters::new();
         for input in graph.inputs() {
             for name in fill::placeholders(input.value) {
-                let unknown = || Error::UnknownPlaceholder {
-                    node: input.node.into(),
-                    input: input.name.into(),
-                    name: name.into(),
-                };
-                params.insert(Param::named(name).ok_or_else(unknown)?);
+                if let Some(param) = Param::named(name) {
+                    params.insert(param);
+                } else if let Some((name, parameter)) = declared.get_key_value(&name.to_lowercase())
+                {
+                    parameters.insert(name.clone(), parameter.clone());
+                } else {
+                    return Err(Error::UnknownPlaceholder {
+                        node: input.node.into(),
+                        input: input.name.into(),
+                        name: name.into(),
+                    });
+                }
             }
         }
-        if !params.contains(&Param::Prompt) {
+        // An upscaler needs no words.
+        if !params.contains(&Param::Prompt) && !params.contains(&Param::Image) {
             return Err(Error::NoPrompt);
         }
+        let unused = declared
+            .keys()
+            .filter(|name| !parameters.contains_key(*name));
+        let doubts = unused
+            .map(|name| {
+                format!("the parameter {name} has no effect, since the graph has no {{{{{name}}}}}")
+            })
+            .collect();
         Ok(Self {
             name: name.into(),
             description: String::new(),
@@ -128,10 +161,16 @@ impl Workflow {
             graph,
             origin: Origin::Folder,
             traced: Vec::new(),
-            doubts: Vec::new(),
+            doubts,
+            parameters,
             params,
             choices: Vec::new(),
         })
+    }
+
+    /// Whether this is its name, in any letter case.
+    pub fn is_named(&self, name: &str) -> bool {
+        self.name.to_lowercase() == name.trim().to_lowercase()
     }
 
     /// Whether the graph has this placeholder.
@@ -147,8 +186,24 @@ impl Workflow {
         }
     }
 
-    /// Whether an edit changes only a masked part, which is nothing unless a mask is given.
-    pub fn needs_mask(&self) -> bool {
+    /// The slots for pictures, in the order in which they are filled.
+    pub fn slots(&self) -> impl Iterator<Item = Param> {
+        Param::IMAGES.into_iter().filter(|slot| self.uses(*slot))
+    }
+
+    pub fn kind(&self) -> Kind {
+        match self.purpose() {
+            Purpose::Draw => Kind::Draw,
+            Purpose::Edit if self.uses(Param::Mask) => Kind::MaskedEdit,
+            Purpose::Edit if !self.uses(Param::Prompt) || self.repaints_transparency() => {
+                Kind::Special
+            }
+            Purpose::Edit => Kind::Edit,
+        }
+    }
+
+    /// Whether the source's own transparency is its mask, so that an ordinary picture would come back unchanged.
+    fn repaints_transparency(&self) -> bool {
         let loads_source = |node| {
             let file = self.graph.input(node, "image");
             file.is_some_and(|file| fill::has_placeholder(file, Param::Image))
@@ -240,15 +295,22 @@ impl Workflow {
                 self.default_model().unwrap_or("any model").into(),
             ),
         ]);
-        validate::flaws(&self.fill(&values), installed)
+        let own = self
+            .parameters
+            .iter()
+            .map(|(name, parameter)| (name.clone(), parameter.default.clone()));
+        validate::flaws(
+            &self.graph.clone().filled(&values, &own.collect()),
+            installed,
+        )
     }
+}
 
-    /// The graph with a value in each placeholder.
-    pub fn fill(&self, values: &Values) -> Graph {
-        let mut graph = self.graph.clone();
-        graph
-            .values_mut()
-            .for_each(|value| fill::fill(value, values));
-        graph
+impl Graph {
+    /// The graph with these values in their placeholders.
+    pub fn filled(mut self, values: &Values, own: &OwnValues) -> Self {
+        self.values_mut()
+            .for_each(|value| fill::fill(value, values, own));
+        self
     }
 }

@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 
 use serde::Deserialize;
 
-use super::Workflow;
+use super::{Parameters, Workflow, parameter};
 
 /// What it leaves out stays as the workflow has it, so it can also change one that we have built in or traced.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -13,6 +13,9 @@ pub struct Sidecar {
     description: Option<String>,
     size_step: Option<NonZeroU32>,
     defaults: GivenDefaults,
+    /// These belong to the graph, so [`Workflow::new`] takes them.
+    #[serde(deserialize_with = "parameter::table")]
+    pub parameters: Parameters,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -61,12 +64,13 @@ impl Default for Defaults {
 }
 
 impl Workflow {
-    /// The workflow with all that `sidecar` sets.
+    /// The workflow with the description, the step and the defaults that `sidecar` sets.
     pub fn with(self, sidecar: &Sidecar) -> Self {
         let Sidecar {
             description,
             size_step,
             defaults: given,
+            ..
         } = sidecar.clone();
         let old = self.defaults;
         Self {

@@ -58,7 +58,7 @@ async fn an_attached_picture_is_edited_in_its_own_shape_even_for_a_blind_model()
 }
 
 #[tokio::test]
-async fn an_earlier_picture_is_named_or_numbered_but_never_another_conversations() {
+async fn an_earlier_picture_is_named_or_numbered_but_another_conversations_needs_its_link() {
     let rig = rig().await;
     let (frog, cat, foreign) = (
         rig.say("/draw a frog").await,
@@ -97,7 +97,7 @@ async fn an_earlier_picture_is_named_or_numbered_but_never_another_conversations
         edit(picture).await.link();
         assert_eq!(uploaded(&rig), rig.fetch(expected.link()).await);
     }
-    for picture in [nickname(&foreign), foreign.link().into(), "3".into()] {
+    for picture in [nickname(&foreign), "3".into()] {
         edit(picture.into()).await.failed("has no picture");
     }
 }
@@ -128,16 +128,6 @@ async fn a_source_that_we_do_not_have_is_explained_and_never_fetched() {
     rig.chat(&[with_image("edit bluer", "data:image/png;base64,AAAA")])
         .await
         .failed("not a PNG");
-    let frog = assistant(&rig.say("/draw a frog").await.text);
-    rig.chat(&[
-        user("a"),
-        frog,
-        user("b"),
-        assistant(&format!("![newer]({})", data_url(&paint(8, 8, 0)))),
-        user("edit bluer"),
-    ])
-    .await
-    .failed("not stored here");
     assert!(!rig.comfy.was_asked("/photo") && !rig.comfy.was_asked("/upload"));
 }
 

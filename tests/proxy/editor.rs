@@ -206,7 +206,10 @@ async fn a_workflow_saved_in_comfyui_is_offered_and_follows_each_save() {
     );
     rig.until_status(|status| status["workflows"][0]["name"] == "Ink & wash")
         .await;
-    assert_eq!(rig.offered().await, ["Ink & wash", "sdxl-edit"]);
+    assert_eq!(
+        rig.offered().await,
+        ["Ink & wash", "sdxl-edit", "sdxl-inpaint"]
+    );
     assert_has(
         &rig.status().await["workflows"][0],
         &["saved in ComfyUI", "prompt in 6 CLIPTextEncode.text"],

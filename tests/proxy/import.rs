@@ -58,7 +58,7 @@ fn nothing_is_written_or_replaced_unasked() {
 #[test]
 fn a_file_that_cannot_be_imported_says_what_to_do() {
     let no_prompt = graph(&[
-        ("1", "LoadImage", json!({"image": "a.png"})),
+        ("1", "EmptyImage", json!({})),
         ("2", "SaveImage", json!({"images": ["1", 0]})),
     ]);
     let cases = [

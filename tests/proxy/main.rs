@@ -20,15 +20,19 @@ mod graphs;
 mod history;
 mod images_api;
 mod import;
+mod loras;
 #[cfg(target_os = "linux")]
 mod memory;
+mod options;
 mod ours;
+mod presets;
 mod properties;
 mod refusals;
 mod reply_first;
 mod review;
 mod rig;
 mod shapes;
+mod sources;
 #[cfg(target_os = "linux")]
 mod tls;
 mod tracing;

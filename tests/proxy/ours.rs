@@ -85,7 +85,10 @@ async fn an_unknown_model_gets_the_plainest_local_template_whose_files_are_there
         enhanced,
     ];
     let rig = rig.run().await;
-    assert_eq!(rig.offered().await, ["nova2", "sdxl", "sdxl-edit"]);
+    assert_eq!(
+        rig.offered().await,
+        ["nova2", "sdxl", "sdxl-edit", "sdxl-inpaint"]
+    );
     let asked = rig.comfy.times_asked("/templates");
     rig.say("draw a fox").await.link();
     assert_has(
@@ -193,7 +196,10 @@ async fn a_lone_toml_changes_a_built_in_and_keeps_it_on_offer() {
     );
     rig.write("workflows/typo.toml", "");
     let rig = rig.run().await;
-    assert_eq!(rig.offered().await, ["photo", "sdxl", "sdxl-edit"]);
+    assert_eq!(
+        rig.offered().await,
+        ["photo", "sdxl", "sdxl-edit", "sdxl-inpaint"]
+    );
     rig.say("/draw a fox --workflow sdxl").await.link();
     assert_eq!(
         json!([rig.comfy.input("steps"), rig.comfy.input("scheduler")]),
@@ -234,13 +240,13 @@ async fn an_edit_prefers_instructions_and_never_needs_a_mask_unless_one_is_named
         rig.workflow("b-repaint", &edit(("VAEEncode", encode.clone()), 0.5), "");
         rig.workflow("c-instruct", &edit(("VAEEncode", encode.clone()), 1.0), "");
         let mut offered = rig.run().await.offered().await;
-        offered.retain(|name| name != "sdxl");
+        offered.retain(|name| !name.starts_with("sdxl"));
         assert_eq!(offered, order);
     }
     let rig = Rig::bare("");
     rig.workflow("a-mask", &masked, "");
     assert_eq!(
         rig.run().await.offered().await,
-        ["sdxl", "sdxl-edit", "a-mask"]
+        ["sdxl", "sdxl-edit", "sdxl-inpaint", "a-mask"]
     );
 }

@@ -209,6 +209,29 @@ impl Rig {
         self
     }
 
+    /// Has the model answer the next message with these calls.
+    pub(crate) fn will_call(&self, calls: &[(&'static str, Value)]) {
+        let calls = calls.to_vec();
+        self.upstream
+            .first_round(move |request| support::model::says(request, "", &calls));
+    }
+
+    /// The files that ComfyUI has been sent since this was last asked.
+    pub(crate) fn take_uploads(&self) -> Vec<Bytes> {
+        self.comfy
+            .world()
+            .uploads
+            .drain(..)
+            .map(|(_, bytes)| bytes)
+            .collect()
+    }
+
+    /// The record of the picture behind a link.
+    pub(crate) fn record(&self, link: &str) -> Value {
+        let file = self.path("pictures").join(link.rsplit('/').next().unwrap());
+        serde_json::from_slice(&fs::read(file.with_extension("json")).unwrap()).unwrap()
+    }
+
     /// The graph of the latest job.
     pub(crate) fn last_graph(&self) -> Value {
         self.comfy.world().graphs.last().unwrap().clone()
@@ -296,6 +319,33 @@ pub(crate) fn decode(data_url: &str) -> image::DynamicImage {
 
 pub(crate) fn with_image(text: &str, url: &str) -> Value {
     json!({"role": "user", "content": [{"type": "text", "text": text}, {"type": "image_url", "image_url": {"url": url}}]})
+}
+
+pub(crate) fn with_images(text: &str, urls: &[String]) -> Value {
+    let images = urls
+        .iter()
+        .map(|url| json!({"type": "image_url", "image_url": {"url": url}}));
+    let parts: Value = [json!({"type": "text", "text": text})]
+        .into_iter()
+        .chain(images)
+        .collect();
+    json!({"role": "user", "content": parts})
+}
+
+/// The model files of Flux.2 klein, which takes several pictures.
+pub(crate) const KLEIN: [&str; 3] = [
+    "diffusion_models/flux-2-klein-4b.safetensors",
+    "text_encoders/qwen_3_4b.safetensors",
+    "vae/flux2-vae.safetensors",
+];
+
+pub(crate) fn encoded(
+    image: impl Into<image::DynamicImage>,
+    format: image::ImageFormat,
+) -> Vec<u8> {
+    let mut file = std::io::Cursor::new(Vec::new());
+    image.into().write_to(&mut file, format).unwrap();
+    file.into_inner()
 }
 
 pub(crate) fn streamed(messages: &[Value]) -> Value {

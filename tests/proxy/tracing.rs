@@ -139,10 +139,9 @@ fn sides_are_kept_through_a_two_sided_node_and_an_edit_keeps_its_sources_size() 
     ]));
     assert_eq!(
         slots(&proposal),
-        "prompt=6 negative=7 steps=3 cfg=3 sampler=3 scheduler=3 seed=3 model=4 image=src"
+        "prompt=6 negative=7 steps=3 cfg=3 sampler=3 scheduler=3 seed=3 model=4 image=src image2=ref"
     );
     assert_lacks(proposal.graph_text(), &["fur.png", "PreviewImage"]);
-    assert_has(proposal.warnings.concat(), &["image2 of node 6"]);
 }
 
 #[test]
@@ -358,8 +357,9 @@ fn a_mask_a_second_text_and_a_sillytavern_variable_do_not_pass_in_silence() {
     ]));
     assert_has(
         proposal.warnings.concat(),
-        &["mask of node src", "node box keeps a text of its own"],
+        &["node box keeps a text of its own"],
     );
+    assert_has(slots(&proposal), &["image=src mask=src_mask"]);
     let silly = basic(&[])
         .to_string()
         .replace("a NaN castle", "100% %prompt%, %style%");

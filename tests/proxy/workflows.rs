@@ -214,7 +214,7 @@ async fn changes_are_picked_up_and_a_bad_one_leaves_the_old_workflow() {
     rig.workflow("mine", CHECKPOINT, SMALL);
     rig.until_status(|status| status["workflows"][0]["name"] == "mine")
         .await;
-    assert_eq!(rig.offered().await, ["mine", "sd15-edit"]);
+    assert_eq!(rig.offered().await, ["mine", "sd15-edit", "sd15-inpaint"]);
     rig.write("workflows/mine.json", "{");
     until("the change is logged", || {
         rig.log().contains("the old version stays")

@@ -68,16 +68,19 @@ impl Request {
 
     fn prompt_content(&self, message: Json, edit: &PromptEdit) -> Vec<Bytes> {
         let new_text = |text: &str| Piece::Text(quote(text).into());
+        let new_image = |url: &str| {
+            Piece::Other(
+                json!({"type": "image_url", "image_url": {"url": url}})
+                    .to_string()
+                    .into(),
+            )
+        };
         let mut pieces = Vec::new();
         if let Some(attachment) = edit.attachment {
-            let image = json!({"type": "image_url", "image_url": {"url": attachment.data_url}});
-            pieces.extend([
-                Piece::Other(image.to_string().into()),
-                new_text(attachment.caption),
-            ]);
+            pieces.extend([new_image(attachment.data_url), new_text(attachment.caption)]);
         }
         let mut new_texts = edit.texts.iter().peekable();
-        let mut images = 0;
+        let mut new_images = edit.images.iter().peekable();
         for (index, part) in raw_parts(message).enumerate() {
             let raw = self.body().slice(part.range());
             match read_part(part) {
@@ -91,8 +94,11 @@ impl Request {
                         None => Piece::Text(raw),
                     })
                 }
-                Part::Image(_) if images < edit.images_dropped => images += 1,
-                Part::Image(_) | Part::Other => pieces.push(Piece::Other(raw)),
+                Part::Image(_) => match new_images.next_if(|(place, _)| *place == index) {
+                    Some((_, url)) => pieces.extend(url.map(new_image)),
+                    None => pieces.push(Piece::Other(raw)),
+                },
+                Part::Other => pieces.push(Piece::Other(raw)),
             }
         }
         pieces.extend(edit.note.as_deref().map(new_text));

@@ -7,11 +7,9 @@ use crate::{
     wire::json::{Document, Error, Json, Place, Shape, Text},
 };
 
+const PARTS: Shape = Shape(&[("image_url", Shape::FLAT)]);
 const SHAPE: Shape = Shape(&[
-    (
-        "messages",
-        Shape(&[("content", Shape(&[("image_url", Shape::FLAT)]))]),
-    ),
+    ("messages", Shape(&[("content", PARTS), ("images", PARTS)])),
     ("tools", Shape(&[("function", Shape::FLAT)])),
     ("response_format", Shape::FLAT),
     ("stream_options", Shape::FLAT),
@@ -225,11 +223,20 @@ impl<'a> Turn<'a> {
         })
     }
 
-    /// Whether an answer has pictures beside its content. OpenRouter puts them there, and some clients send them back.
-    pub fn has_pictures_apart(self) -> bool {
-        self.message
-            .get("images")
-            .is_some_and(|images| !images.is_blank())
+    /// The URLs of an answer's images. OpenRouter puts them beside the content, and some clients send them back so.
+    pub fn images(self) -> impl Iterator<Item = Text<'a>> {
+        let in_content = self.parts().filter_map(|part| match part {
+            Part::Image(url) => Some(url),
+            Part::Text(_) | Part::Other => None,
+        });
+        let apart = self
+            .message
+            .items("images")
+            .map(|image| match read_part(image) {
+                Part::Image(url) | Part::Text(url) => url,
+                Part::Other => Text::default(),
+            });
+        in_content.chain(apart)
     }
 
     /// Whether an answer called tools.

@@ -13,7 +13,7 @@ pub use nesting::{Open, gap_after, only_thought};
 use super::speaker;
 use crate::{
     pictures::Id,
-    wording::user::{CLIP, PROGRESS, WARNING},
+    wording::user::{CLIP, NOTE, PROGRESS, WARNING},
 };
 
 /// The most marks in one request. Each costs far more than its bytes, so a scan stops just past this number.
@@ -34,8 +34,8 @@ pub enum Mark {
     ImageData { alt: Range<usize> },
     /// A 📎 line.
     Clip,
-    /// A ⚠️ line.
-    Warning,
+    /// A ⚠️ or a 🎨 line.
+    Note,
     /// Progress lines, with the tags of the thinking if they are all that it holds.
     Progress,
 }
@@ -102,7 +102,7 @@ pub fn scan(text: &str, scope: Scope) -> Marks {
 fn is_of_our_writing(text: &str, range: &Range<usize>, mark: &Mark) -> bool {
     match mark {
         Mark::Picture { .. } => cut(text, range.clone()).contains(crate::wording::user::OPEN),
-        Mark::Clip | Mark::Warning => true,
+        Mark::Clip | Mark::Note => true,
         Mark::Address(_) | Mark::ImageData { .. } | Mark::Progress => false,
     }
 }
@@ -167,7 +167,8 @@ fn our_line(line: &str) -> Option<(Range<usize>, Mark)> {
             let kinds = [
                 (PROGRESS, Mark::Progress),
                 (CLIP, Mark::Clip),
-                (WARNING, Mark::Warning),
+                (WARNING, Mark::Note),
+                (NOTE, Mark::Note),
             ];
             let (_, mark) = kinds
                 .into_iter()
@@ -228,7 +229,7 @@ mod tests {
                 Mark::Picture { .. } => "<P>",
                 Mark::Address(_) => "<A>",
                 Mark::ImageData { .. } => "<D>",
-                Mark::Clip | Mark::Warning | Mark::Progress => "<N>",
+                Mark::Clip | Mark::Note | Mark::Progress => "<N>",
             };
             at = range.end;
         }

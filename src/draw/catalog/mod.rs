@@ -18,7 +18,7 @@ use futures_util::{
     future::{BoxFuture, WeakShared},
     stream,
 };
-use own::WithClasses;
+use own::Version;
 use reloaded::Reloaded;
 use serde_json::Value;
 pub use snapshot::CatalogSnapshot;
@@ -27,6 +27,7 @@ use tokio::time::{Instant, sleep};
 use crate::{
     comfy::{self, Comfy, Hosting, Saved},
     config,
+    draw::preset::Preset,
     tasks::blocking,
     workflow::{
         Installed, Sidecar, Workflow, folder, import,
@@ -44,10 +45,12 @@ const TEMPLATES_AT_ONCE: usize = 4;
 
 #[derive(Default)]
 struct Known {
-    files: Reloaded<WithClasses<folder::File>, Workflow>,
+    files: Reloaded<Version<folder::File>, Workflow>,
     sidecars: Reloaded<folder::File, Sidecar>,
     folder_fault: Option<String>,
-    saved: Reloaded<WithClasses<Saved>, Workflow>,
+    saved: Reloaded<Version<Saved>, Workflow>,
+    presets: Reloaded<folder::File, Preset>,
+    presets_fault: Option<String>,
     installed: Option<Arc<Installed>>,
     /// Counts the times that ComfyUI has been found to have other nodes or models.
     generation: u64,
@@ -58,12 +61,6 @@ struct Known {
     /// What the last search through the templates gave that came to its end.
     templates: templates::Found,
     ours: Ours,
-}
-
-impl Known {
-    fn classes(&self) -> (Option<Arc<Installed>>, u64) {
-        (self.installed.clone(), self.generation)
-    }
 }
 
 type Refresh = BoxFuture<'static, Result<(), comfy::Error>>;
@@ -170,7 +167,7 @@ impl Catalog {
         let is_same = self.known().listing.as_ref() == Some(&listing);
         if !is_same || self.known().is_due {
             self.ask_for_models(listing).await?;
-            self.read_folder().await;
+            self.read_folders().await;
         }
         // A proxy in front of ComfyUI may keep its users' files to itself.
         let _ = self.ask_for_saved().await;
@@ -178,7 +175,7 @@ impl Catalog {
     }
 
     async fn ask_for_models(&self, listing: Vec<Value>) -> Result<(), comfy::Error> {
-        let (earlier, _) = self.known().classes();
+        let earlier = self.known().installed.clone();
         let installed = Arc::new(self.comfy.installed(earlier.as_deref()).await?);
         let is_same = self.known().listing.as_ref() == Some(&listing)
             && earlier.is_some_and(|earlier| earlier.class_count() == installed.class_count());
@@ -247,7 +244,7 @@ impl Catalog {
         let folder = async {
             loop {
                 sleep(EVERY).await;
-                self.read_folder().await;
+                self.read_folders().await;
             }
         };
         tokio::join!(folder, self.watch_comfy());

@@ -68,10 +68,19 @@ impl<Stamp: PartialEq + Clone, T> Reloaded<Stamp, T> {
     }
 
     /// Each name, and its thing unless no version has ever loaded.
-    pub(super) fn iter(&self) -> impl Iterator<Item = (&str, Option<&T>)> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&str, Option<&T>)> + Clone {
         self.0
             .iter()
             .map(|(name, entry)| (name.as_str(), entry.value.as_ref()))
+    }
+
+    /// The entry of this name in any letter case, if it has loaded.
+    pub(super) fn get(&self, name: &str) -> Option<(&Stamp, &T)> {
+        let (_, entry) = self
+            .0
+            .iter()
+            .find(|(other, _)| other.to_lowercase() == name.to_lowercase())?;
+        Some((&entry.stamp, entry.value.as_ref()?))
     }
 
     pub(super) fn faults(&self) -> impl Iterator<Item = String> {

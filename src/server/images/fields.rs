@@ -2,36 +2,38 @@
 
 use bytes::Bytes;
 use hyper::StatusCode;
-use serde_json::Value;
 
+use super::Door;
 use crate::{
-    chat::command::parse_size,
-    draw::{Arguments, CatalogSnapshot, MAX_PROMPT, given_text},
+    draw::{Arguments, CatalogSnapshot, MAX_PROMPT, Order, Source, Writer, as_text},
     net::Failure,
-    pictures::{Format, Picture},
+    pictures::{self, Format, Picture},
     server::form::Form,
     wire::json::{Document, Json, Shape},
+    wording::{options, shorten},
     workflow::{Param, Purpose},
 };
 
 const MAX_N: u64 = 10;
-/// The fields that are read beside the tool's parameters and the images. Any other costs nothing to pass over.
-const OWN_FIELDS: [&str; 6] = [
+/// The fields that are the API's own, and no part of an order.
+const API_FIELDS: [&str; 5] = [
     "n",
-    "size",
     "negative_prompt",
     "response_format",
     "output_format",
     "stream",
 ];
-const SHAPE: Shape = Shape(&[("images", Shape::FLAT)]);
+/// How OpenAI's models' names begin. Clients send them whatever the server, and they mean the default.
+const OPENAI_MODELS: [&str; 3] = ["dall-e", "gpt-image", "chatgpt-image"];
+const OPENAI_STYLES: [&str; 2] = ["vivid", "natural"];
+const SHAPE: Shape = Shape(&[
+    ("images", Shape::FLAT),
+    ("image", Shape::FLAT),
+    ("mask", Shape::FLAT),
+]);
 
 fn bad(message: impl ToString) -> Failure {
     Failure::client(StatusCode::BAD_REQUEST, message)
-}
-
-fn is_read(name: &str) -> bool {
-    name != "image" && (OWN_FIELDS.contains(&name) || Param::named(name).is_some())
 }
 
 /// The form in which the pictures go back.
@@ -44,41 +46,47 @@ pub(super) enum Packaging {
 
 /// A request that has been read and found sound.
 pub(super) struct Wish {
-    pub arguments: Arguments,
-    pub source: Option<Picture>,
+    pub order: Order,
+    pub sources: Vec<Source>,
+    pub mask: Option<Picture>,
     pub count: u64,
     pub packaging: Packaging,
 }
 
-#[derive(Default)]
-struct Fields {
+struct Fields<'s> {
+    door: Door,
+    snapshot: &'s CatalogSnapshot,
     values: Arguments,
-    /// Only the first is read.
-    image: Option<Picture>,
-    images: usize,
-    has_mask: bool,
+    sources: Vec<Source>,
+    mask: Option<Picture>,
 }
 
 impl Wish {
-    /// This takes time in proportion to the body.
+    /// This decodes pictures, so it belongs off the thread that serves.
     pub(super) fn read(
         content_type: &str,
         body: &Bytes,
-        purpose: Purpose,
+        door: Door,
         snapshot: &CatalogSnapshot,
     ) -> Result<Self, Failure> {
-        let fields = match Form::new(content_type, body) {
-            Some(form) => Fields::from_form(form)?,
-            None => Fields::from_json(body)?,
+        let mut fields = Fields {
+            door,
+            snapshot,
+            values: Arguments::new(),
+            sources: Vec::new(),
+            mask: None,
         };
-        if purpose == Purpose::Edit && fields.images != 1 {
-            return Err(bad(format!(
-                "an edit takes one image, and this has {}",
-                fields.images
-            )));
+        match Form::new(content_type, body) {
+            Some(form) => fields.read_form(form)?,
+            None => fields.read_json(body)?,
         }
-        if fields.has_mask || fields.text("stream").is_some_and(|stream| stream == "true") {
-            return Err(bad("mask and stream are not supported"));
+        if (door == Door::OpenAi(Purpose::Edit) || fields.mask.is_some())
+            && fields.sources.is_empty()
+        {
+            return Err(bad("an edit takes at least one image, and this has none"));
+        }
+        if fields.text("stream").is_some_and(|stream| stream == "true") {
+            return Err(bad("stream is not supported"));
         }
         let count = fields
             .text("n")
@@ -87,81 +95,106 @@ impl Wish {
         Ok(Self {
             count: count.ok_or_else(|| bad(format!("n must be from 1 to {MAX_N}")))?,
             packaging: fields.packaging()?,
-            arguments: fields.arguments(snapshot, purpose)?,
-            source: if purpose == Purpose::Edit {
-                fields.image
-            } else {
-                None
-            },
+            order: fields.order()?,
+            sources: fields.sources,
+            mask: fields.mask,
         })
     }
 }
 
-impl Fields {
-    fn from_form(form: Form) -> Result<Self, Failure> {
-        let mut fields = Self::default();
+impl Fields<'_> {
+    /// Any other field costs nothing to pass over.
+    fn is_read(&self, name: &str) -> bool {
+        let is_declared = || {
+            self.snapshot
+                .workflows
+                .iter()
+                .any(|workflow| workflow.parameters.contains_key(name))
+        };
+        self.door == Door::Own
+            || name == "prompt"
+            || API_FIELDS.contains(&name)
+            || options::SHARED.iter().any(|option| option.name == name)
+            || is_declared()
+    }
+
+    fn read_form(&mut self, form: Form) -> Result<(), Failure> {
         for field in form {
             let (name, bytes) =
                 field.map_err(|why| bad(format!("the form cannot be read: {why}")))?;
             if name == "image" || name.starts_with("image[") {
-                fields.add_image(|| Picture::new(bytes))?;
+                self.add_image(|| Picture::from_file(bytes))?;
             } else if name == "mask" {
-                fields.has_mask |= !bytes.is_empty();
-            } else if is_read(&name) {
+                if !bytes.is_empty() {
+                    self.set_mask(Picture::from_file(bytes))?;
+                }
+            } else if self.is_read(&name) {
                 check_length(&name, &bytes)?;
-                fields
-                    .values
+                self.values
                     .insert(name, String::from_utf8_lossy(&bytes).into());
             }
         }
-        Ok(fields)
+        Ok(())
     }
 
-    fn from_json(body: &[u8]) -> Result<Self, Failure> {
+    fn read_json(&mut self, body: &[u8]) -> Result<(), Failure> {
         let document = Document::parse(body, &SHAPE)
             .ok()
             .filter(|document| document.root().is_object());
         let document = document
             .ok_or_else(|| bad("the body is not a JSON object of a request's size and shape"))?;
-        let root = document.root();
-        let mut fields = Self {
-            has_mask: root.get("mask").is_some_and(|mask| !mask.is_blank()),
-            ..Self::default()
-        };
-        for name in OWN_FIELDS
-            .into_iter()
-            .chain(Param::ALL.map(Param::name))
-            .filter(|name| is_read(name))
-        {
-            if let Some(value) = root.get(name) {
-                check_length(name, value.raw())?;
-                let value = serde_json::from_slice(value.raw())
-                    .map_err(|why| bad(format!("{name} cannot be read: {why}")))?;
-                fields.values.insert(name.into(), value);
+        for field in document.root().children().filter(|field| !field.is("null")) {
+            let name = field.key().decode();
+            match &*name {
+                "image" | "images" if field.is_array() => {
+                    field
+                        .children()
+                        .try_for_each(|image| self.add_image(|| in_data_url(image)))?;
+                }
+                "image" => self.add_image(|| in_data_url(field))?,
+                "mask" if field.is_blank() => {}
+                "mask" => self.set_mask(in_data_url(field))?,
+                name if self.is_read(name) => {
+                    check_length(name, field.raw())?;
+                    let value = serde_json::from_slice(field.raw())
+                        .map_err(|why| bad(format!("{name} cannot be read: {why}")))?;
+                    self.values.insert(name.into(), value);
+                }
+                _ => {}
             }
-        }
-        let listed = root
-            .items("images")
-            .filter_map(|image| image.get("image_url"));
-        for url in listed.chain(root.get("image")).filter_map(Json::text) {
-            fields.add_image(|| Picture::from_data_url(&url.decode()))?;
-        }
-        Ok(fields)
-    }
-
-    fn add_image(
-        &mut self,
-        read: impl FnOnce() -> Result<Picture, crate::pictures::Error>,
-    ) -> Result<(), Failure> {
-        self.images += 1;
-        if self.image.is_none() {
-            self.image = Some(read().map_err(bad)?);
         }
         Ok(())
     }
 
+    fn add_image(
+        &mut self,
+        read: impl FnOnce() -> Result<Picture, pictures::Error>,
+    ) -> Result<(), Failure> {
+        let number = self.sources.len() + 1;
+        if number > Param::IMAGES.len() {
+            return Err(bad(format!(
+                "an edit takes {} images at most",
+                Param::IMAGES.len()
+            )));
+        }
+        let picture = read().map_err(|why| bad(format!("image {number}: {why}")))?;
+        self.sources
+            .push(Source::new(format!("image {number}"), picture));
+        Ok(())
+    }
+
+    fn set_mask(&mut self, mask: Result<Picture, pictures::Error>) -> Result<(), Failure> {
+        match self
+            .mask
+            .replace(mask.map_err(|why| bad(format!("mask: {why}")))?)
+        {
+            Some(_) => Err(bad("an edit takes one mask")),
+            None => Ok(()),
+        }
+    }
+
     fn text(&self, key: &str) -> Option<String> {
-        given_text(&self.values, key).filter(|text| text != "auto")
+        as_text(self.values.get(key)?).filter(|text| text != "auto")
     }
 
     fn packaging(&self) -> Result<Packaging, Failure> {
@@ -176,50 +209,45 @@ impl Fields {
         }
     }
 
-    fn arguments(
-        &self,
-        snapshot: &CatalogSnapshot,
-        purpose: Purpose,
-    ) -> Result<Arguments, Failure> {
+    fn order(&self) -> Result<Order, Failure> {
         let mut arguments = self.values.clone();
-        arguments.retain(|name, _| Param::named(name).is_some_and(|param| param != Param::Model));
+        if self.door == Door::Own {
+            return Order::read(&arguments, Writer::Person).map_err(bad);
+        }
+        arguments.retain(|name, value| {
+            !API_FIELDS.contains(&name.as_str()) && (name == "prompt" || *value != "auto")
+        });
         arguments.extend(
             self.text("negative_prompt")
                 .map(|negative| ("negative".into(), negative.into())),
         );
-        if let Some(size) = self.text("size") {
-            let (width, height) = parse_size(&size).ok_or_else(|| {
-                bad(format!(
-                    "size must be like 1024x1024, or auto, not {size:?}"
-                ))
-            })?;
-            arguments.extend([
-                ("width".into(), width.into()),
-                ("height".into(), height.into()),
-            ]);
+        let mut order = Order::read(&arguments, Writer::Program).map_err(bad)?;
+        order.style.take_if(|style| {
+            OPENAI_STYLES.contains(&style.as_str()) && !self.snapshot.knows_style(style)
+        });
+        // The API has only `model`, so that may name a workflow too.
+        if let Some(workflow) = order
+            .model
+            .take_if(|model| self.snapshot.named(model).is_some())
+        {
+            order.workflow.get_or_insert(workflow);
         }
-        // Clients send OpenAI's names, or none, and those mean the default.
-        if let Some(model) = self.text("model") {
-            let fits = |name: &String| {
-                snapshot
-                    .named(name)
-                    .is_some_and(|workflow| workflow.purpose() == purpose)
-            };
-            match [model.clone(), format!("{model}-edit")]
-                .into_iter()
-                .find(fits)
-            {
-                Some(workflow) => arguments.insert("workflow".into(), Value::String(workflow)),
-                None => arguments.insert("model".into(), Value::String(model)),
-            };
-        }
-        Ok(arguments)
+        order
+            .model
+            .take_if(|model| OPENAI_MODELS.iter().any(|start| model.starts_with(start)));
+        Ok(order)
     }
+}
+
+/// The picture in a data URL, or in an object that has one for its `image_url`.
+fn in_data_url(image: Json) -> Result<Picture, pictures::Error> {
+    let url = image.text().unwrap_or_else(|| image.text_at("image_url"));
+    Picture::from_data_url(&url.decode())
 }
 
 fn check_length(name: &str, value: &[u8]) -> Result<(), Failure> {
     if value.len() > MAX_PROMPT {
-        Err(bad(format!("{name} is longer than 64 KiB")))
+        Err(bad(format!("{} is longer than 64 KiB", shorten(name, 40))))
     } else {
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! OpenAI's Images API.
+//! OpenAI's Images API, and the like of it through which the command line has a running drawthru draw.
 
 mod fields;
 
@@ -18,7 +18,7 @@ use crate::{
     api,
     app::App,
     comfy,
-    draw::{self, Drawing, Finished, Order, Writer, given_seed},
+    draw::{self, Commission, Drawing, Finished},
     net::{
         Failure, Response, Side, budget, error_body, header,
         outlet::{Exit, Medium, Outlet},
@@ -26,7 +26,7 @@ use crate::{
     pictures::{Call, Caller, Origin, link, preview},
     tasks, upstream,
     wire::splice::Runs,
-    wording::{tool, user as to_user},
+    wording::tool,
     workflow::Purpose,
 };
 
@@ -34,14 +34,22 @@ use crate::{
 /// commonly do so after a minute of silence.
 const STATUS_WAIT: Duration = Duration::from_secs(45);
 
+/// Which route a request came by.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Door {
+    OpenAi(Purpose),
+    /// `/drawthru/draw`, where each field is an option as a person typed it.
+    Own,
+}
+
 pub(super) async fn handle(
     app: &Arc<App>,
     request: Request<Incoming>,
     caller: Caller,
-    purpose: Purpose,
+    door: Door,
 ) -> Response {
     let (head, body) = request.into_parts();
-    let wish = match read(app, &head.headers, body, purpose).await {
+    let wish = match read(app, &head.headers, body, door).await {
         Ok(wish) => wish,
         Err(failure) => return refuse(failure),
     };
@@ -49,7 +57,7 @@ pub(super) async fn handle(
         app: app.clone(),
         headers: head.headers,
         caller,
-        purpose,
+        door,
         wish,
     };
     let outlet = Outlet::default();
@@ -83,18 +91,13 @@ fn refuse(failure: Failure) -> Response {
     response
 }
 
-async fn read(
-    app: &App,
-    headers: &HeaderMap,
-    body: Incoming,
-    purpose: Purpose,
-) -> Result<Wish, Failure> {
+async fn read(app: &App, headers: &HeaderMap, body: Incoming, door: Door) -> Result<Wish, Failure> {
     let body = body::read(body).await?;
     app.studio.vouch_for(headers).await?;
     let content_type = header(headers, CONTENT_TYPE).to_owned();
     let snapshot = app.catalog.snapshot();
-    tasks::by_size(body.len(), move || {
-        Wish::read(&content_type, &body, purpose, &snapshot)
+    tasks::apart(body.len(), move || {
+        Wish::read(&content_type, &body, door, &snapshot)
     })
     .await
 }
@@ -103,7 +106,7 @@ struct Job {
     app: Arc<App>,
     headers: HeaderMap,
     caller: Caller,
-    purpose: Purpose,
+    door: Door,
     wish: Wish,
 }
 
@@ -115,6 +118,8 @@ struct Results {
     count: usize,
     /// What is missing, or is not as it was asked for.
     warnings: Vec<String>,
+    /// For a person.
+    summary: Option<String>,
 }
 
 impl Results {
@@ -126,11 +131,14 @@ impl Results {
 
     fn into_body(self) -> Vec<Bytes> {
         let start = format!("{{\"created\":{},\"data\":[", api::now());
-        let end = if self.warnings.is_empty() {
-            "]}".into()
-        } else {
-            format!("],\"warnings\":{}}}", json!(self.warnings))
-        };
+        let mut end = "]".to_owned();
+        if !self.warnings.is_empty() {
+            end += &format!(",\"warnings\":{}", json!(self.warnings));
+        }
+        if let Some(summary) = self.summary {
+            end += &format!(",\"summary\":{}", json!(summary));
+        }
+        end.push('}');
         [start.into()]
             .into_iter()
             .chain(self.entries.finish())
@@ -165,32 +173,47 @@ impl Job {
     }
 
     fn start(&self, number: u64) -> Drawing {
-        let mut arguments = self.wish.arguments.clone();
+        let mut order = self.wish.order.clone();
         // One seed would give one picture n times.
-        if let Some(seed) = given_seed(&arguments) {
-            arguments.insert("seed".into(), seed.wrapping_add(number).into());
-        }
+        order.seed = order.seed.map(|seed| seed.wrapping_add(number));
         self.app.gpu.note_direct_drawing();
         let studio = &self.app.studio;
-        studio.draw(Order {
-            arguments,
-            source: self.wish.source.clone(),
-            writer: Writer::Model,
-            reviewer: studio.reviewer(None),
+        studio.draw(Commission {
+            order,
+            sources: self.wish.sources.clone(),
+            mask: self.wish.mask.clone(),
+            reviewer: if self.door == Door::Own {
+                None
+            } else {
+                studio.reviewer(None)
+            },
             credentials: upstream::credentials(&self.headers),
-            promise: None,
+            ..Commission::default()
         })
     }
 
     /// A picture that cannot be converted or stored is sent as it is, rather than lost.
     async fn pack(&self, finished: &Finished, results: &mut Results) {
-        results
-            .warnings
-            .extend(finished.lost.iter().map(|why| to_user::output_lost(why)));
+        for warning in finished
+            .warnings()
+            .chain(finished.recipe.notes.mended.iter().cloned())
+        {
+            if !results.warnings.contains(&warning) {
+                results.warnings.push(warning);
+            }
+        }
+        if self.door == Door::Own {
+            results.summary = Some(finished.summary());
+        }
+        let purpose = if self.wish.sources.is_empty() {
+            Purpose::Draw
+        } else {
+            Purpose::Edit
+        };
         let call = Call {
             id: Call::new_id(),
-            name: tool::name_for(self.purpose).into(),
-            arguments: json!({"prompt": finished.prompt()}).to_string(),
+            name: tool::name_for(purpose).into(),
+            arguments: json!({"prompt": finished.prompt}).to_string(),
             result: finished.tool_result(),
             signature: None,
         };

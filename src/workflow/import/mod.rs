@@ -13,9 +13,10 @@ use std::{collections::BTreeMap, io};
 
 use serde_json::Value;
 pub use source::{read, without_nan};
+pub(super) use trace::first_passes;
 use triggers::Triggers;
 
-use super::{Graph, Installed, Param, Values, Workflow, editor, fill, validate};
+use super::{Graph, Installed, Param, Parameters, Values, Workflow, editor, fill, validate};
 
 /// Tracing compares passes and outputs with each other, so their number is limited.
 const MAX_PASSES: usize = 128;
@@ -52,6 +53,8 @@ pub enum Error {
         "node {node}: drawthru has nothing to put in SillyTavern's {name}; write the real value in its place"
     )]
     Unfillable { node: String, name: String },
+    #[error("no node that the result depends on has the id {0:?}, or loads a picture of that name")]
+    NoSuchPicture(String),
 }
 
 /// What is known beside the file.
@@ -60,6 +63,10 @@ pub struct Context<'a> {
     /// None when ComfyUI could not be asked.
     pub installed: Option<&'a Installed>,
     pub triggers: Triggers,
+    /// What the workflow's TOML declares.
+    pub parameters: Parameters,
+    /// The ids or the files of the loaders whose picture is to stay.
+    pub kept_pictures: &'a [String],
 }
 
 /// A workflow as we would write it, for the user to confirm.
@@ -71,6 +78,7 @@ pub struct Proposal {
     pub changes: Vec<String>,
     /// What the user should look at.
     pub warnings: Vec<String>,
+    parameters: Parameters,
 }
 
 /// Works out where the placeholders go in a file that [`read`] has read.
@@ -106,6 +114,7 @@ pub(super) fn trace(converted: editor::Converted, context: &Context) -> Result<P
         defaults: Values::new(),
         changes: Vec::new(),
         warnings: Vec::new(),
+        parameters: context.parameters.clone(),
     };
     proposal.settle_switches();
     if let Some(installed) = context.installed {
@@ -121,7 +130,7 @@ pub(super) fn trace(converted: editor::Converted, context: &Context) -> Result<P
         return Err(why.into());
     }
     proposal.translate_sillytavern()?;
-    proposal.place_image(&outputs);
+    proposal.place_pictures(&outputs, context.kept_pictures)?;
     proposal.place_texts(outputs.len(), &context.triggers);
     proposal.place_size();
     proposal.place_settings();
@@ -134,11 +143,17 @@ pub(super) fn trace(converted: editor::Converted, context: &Context) -> Result<P
             "left out {left_out} of {nodes} nodes, which the picture does not depend on"
         ));
     }
-    match Workflow::new("", proposal.graph.clone()) {
+    match Workflow::new("", proposal.graph.clone(), &context.parameters) {
         Err(super::Error::NoPrompt) => return Err(Error::NoPrompt),
         checked => checked?,
     };
-    if !proposal.has(Param::Seed) {
+    let samples = !trace::passes(&proposal.graph).is_empty();
+    if samples && !proposal.has(Param::Prompt) {
+        proposal
+            .warnings
+            .push("no prompt was found, so it changes a picture without one".into());
+    }
+    if proposal.has(Param::Prompt) && !proposal.has(Param::Seed) {
         proposal
             .warnings
             .push("no seed was found, so the same prompt will give the same picture".into());
@@ -195,9 +210,9 @@ impl Proposal {
         let traced = slots
             .map(|(param, slots)| format!("{param} in {}", slots.join(", ")))
             .collect();
-        let mut workflow = Workflow::new(name, self.graph)?.with(&sidecar);
+        let mut workflow = Workflow::new(name, self.graph, &self.parameters)?.with(&sidecar);
         workflow.traced = traced;
-        workflow.doubts = self.warnings;
+        workflow.doubts.extend(self.warnings);
         Ok(workflow)
     }
 }

@@ -1,84 +1,172 @@
-//! Finds the picture that a graph edits.
+//! Finds the pictures that a graph starts from, and its mask.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{Proposal, trace::slot};
+use super::{Error, Proposal, trace};
 use crate::workflow::{
-    Param,
+    Graph, Param, fill,
     graph::{Input, link},
 };
 
+/// A loader whose title has this word keeps its picture.
+const KEEP: &str = "fixed";
+
+fn file<'g>(graph: &'g Graph, node: &str) -> Option<&'g str> {
+    let file = graph.input(node, "image")?.as_str()?;
+    if graph.class(node).replace(' ', "").starts_with("LoadImage") {
+        Some(file)
+    } else {
+        None
+    }
+}
+
+/// Whether a link carries a loader's mask, or a picture that is only read as one.
+fn is_for_mask(graph: &Graph, input: &Input) -> bool {
+    link(input.value).is_some_and(|(loader, output)| {
+        output == 1 || graph.class(loader) == "LoadImageMask" || input.class == "ImageToMask"
+    })
+}
+
+/// The loaders in the order of their pictures. The source comes first, which is the one that the latent is made from.
+/// The others go by the number of the input that they reach, and then by their place in a chain of references.
+fn in_order<'g>(
+    graph: &'g Graph,
+    outputs: &'g [String],
+    mut loaders: Vec<&'g str>,
+) -> Vec<&'g str> {
+    let nearest_first = graph.ancestors(outputs.iter().map(String::as_str));
+    let distance: HashMap<&str, usize> = nearest_first.into_iter().zip(0..).collect();
+    let latents = trace::first_passes(graph)
+        .into_iter()
+        .filter_map(|pass| graph.source(pass, "latent_image"));
+    let in_latent: HashSet<&str> = graph.ancestors(latents).into_iter().collect();
+    loaders.sort_by_cached_key(|loader| {
+        let reached = graph.descendants(vec![loader]);
+        let fed = graph
+            .inputs()
+            .filter(|input| link(input.value).is_some_and(|(source, _)| reached.contains(source)));
+        let number = fed
+            .filter_map(|input| {
+                input
+                    .name
+                    .rsplit_once("image")?
+                    .1
+                    .trim_start_matches('_')
+                    .parse::<u32>()
+                    .ok()
+            })
+            .max();
+        (
+            !in_latent.contains(loader),
+            number,
+            std::cmp::Reverse(distance.get(loader)),
+        )
+    });
+    loaders
+}
+
 impl Proposal {
-    /// The picture to edit is the one that the latent comes from.
-    pub(super) fn place_image(&mut self, outputs: &[String]) {
+    /// `kept` has the ids or the files of loaders to leave alone.
+    pub(super) fn place_pictures(
+        &mut self,
+        outputs: &[String],
+        kept: &[String],
+    ) -> Result<(), Error> {
+        const MOST_LOADERS: usize = 32;
         let graph = &self.graph;
-        let loads = |node: &&str| {
-            graph.class(node).starts_with("LoadImage")
-                && graph.input(node, "image").is_some_and(Value::is_string)
-        };
-        let latents = graph
-            .0
-            .keys()
-            .filter_map(|node| graph.source(node, "latent_image"));
-        let all: Vec<String> = graph
-            .ancestors(outputs.iter().map(String::as_str))
-            .into_iter()
-            .filter(loads)
-            .map(str::to_owned)
+        let is_named = |node: &str, name: &String| node == name || file(graph, node) == Some(name);
+        let mut loaders: Vec<&str> = graph
+            .nodes()
+            .filter(|node| file(graph, node).is_some())
             .collect();
-        let Some(main) = graph
-            .ancestors(latents)
-            .into_iter()
-            .find(loads)
-            .map(str::to_owned)
-            .or(all.first().cloned())
-        else {
-            return;
-        };
-        if graph
-            .inputs()
-            .any(|input| link(input.value) == Some((&main, 1)))
-        {
-            self.warnings.push(format!(
-                "the mask of node {main} is used, and an edit has none: only transparent parts will be repainted"
-            ));
-        }
-        // A second reference is optional, and its file is an example that the user does not have.
-        let others: HashSet<&str> = all
+        if let Some(unknown) = kept
             .iter()
-            .map(String::as_str)
-            .filter(|node| *node != main)
-            .collect();
-        let is_extra = |input: &Input| {
-            ["image2", "image3"].contains(&input.name)
-                && link(input.value).is_some_and(|(node, _)| others.contains(node))
-        };
-        for (node, name) in graph
-            .inputs()
-            .filter(is_extra)
-            .map(slot)
-            .collect::<Vec<_>>()
+            .find(|name| !loaders.iter().any(|node| is_named(node, name)))
         {
-            self.graph.remove(&node, &name);
-            self.warnings.push(format!(
-                "an edit has one picture, so {name} of node {node} was disconnected"
-            ));
+            return Err(Error::NoSuchPicture(unknown.clone()));
         }
-        let left = self
-            .graph
-            .ancestors(outputs.iter().map(String::as_str))
+        loaders.retain(|node| {
+            let is_kept = kept.iter().any(|name| is_named(node, name))
+                || graph.title(node).to_lowercase().contains(KEEP);
+            !is_kept && file(graph, node).and_then(fill::split).is_none()
+        });
+        loaders.truncate(MOST_LOADERS);
+        let uses = |loader: &str| {
+            graph
+                .inputs()
+                .filter(|input| graph.source(input.node, input.name) == Some(loader))
+                .collect::<Vec<_>>()
+        };
+        let masked = loaders
+            .iter()
+            .find(|loader| uses(loader).iter().any(|input| is_for_mask(graph, input)));
+        let masked = masked.map(|loader| loader.to_string());
+        loaders.retain(|loader| !uses(loader).iter().all(|input| is_for_mask(graph, input)));
+        let mut files: Vec<(String, Vec<String>)> = Vec::new();
+        for loader in in_order(graph, outputs, loaders) {
+            let name = file(graph, loader).unwrap_or_default();
+            // Branches that stand side by side often load one picture each for themselves.
+            let is_apart = |other: &String| {
+                graph
+                    .descendants(vec![other])
+                    .is_disjoint(&graph.descendants(vec![loader]))
+            };
+            match files
+                .iter_mut()
+                .find(|(other, nodes)| other == name && nodes.iter().all(is_apart))
+            {
+                Some((_, nodes)) => nodes.push(loader.into()),
+                None => files.push((name.into(), vec![loader.into()])),
+            }
+        }
+        if let Some(loader) = masked {
+            self.place_mask(&loader);
+        }
+        let free: Vec<Param> = Param::IMAGES
             .into_iter()
-            .filter(|node| others.contains(node));
-        self.warnings.extend(left.map(|node| {
-            format!(
-                "node {node} still loads its own picture, which must stay in ComfyUI's input folder"
-            )
-        }));
-        self.changes.push(format!(
-            "node {main} loads the picture to edit, so the model gets this workflow as edit_picture"
-        ));
-        self.place(Param::Image, &[(main, "image".into())]);
+            .filter(|slot| !self.has(*slot))
+            .collect();
+        for (place, (name, nodes)) in files.into_iter().enumerate() {
+            for node in nodes {
+                match free.get(place) {
+                    Some(slot) => {
+                        self.graph.set(&node, "image", slot.placeholder().into());
+                        self.changes.push(format!(
+                            "node {node} takes {slot} in place of {name:?}; --keep-picture {node} would leave it alone"
+                        ));
+                    }
+                    None => self.warnings.push(format!("node {node} still loads {name:?}, which must stay in ComfyUI's input folder")),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// In the editor a mask is painted onto the source. Ours is a file of its own, so it gets a loader of its own.
+    fn place_mask(&mut self, loader: &str) {
+        if self.has(Param::Mask) {
+            return;
+        }
+        let id = format!("{loader}_mask");
+        let mut node: Value = self.graph.0[loader].clone();
+        node["inputs"]["image"] = Param::Mask.placeholder().into();
+        let uses = self
+            .graph
+            .inputs()
+            .filter(|input| is_for_mask(&self.graph, input));
+        let uses = uses.filter_map(|input| {
+            Some((
+                trace::slot(input),
+                link(input.value).filter(|(source, _)| *source == loader)?.1,
+            ))
+        });
+        for ((consumer, name), output) in uses.collect::<Vec<_>>() {
+            self.graph.set(&consumer, &name, json!([id, output]));
+        }
+        self.changes
+            .push(format!("node {id} takes the mask that node {loader} had"));
+        self.graph.0.insert(id, node);
     }
 }

@@ -52,7 +52,7 @@ pub(super) fn passes(graph: &Graph) -> Vec<&str> {
 }
 
 /// The passes that do not build on another.
-pub(super) fn first_passes(graph: &Graph) -> Vec<&str> {
+pub(in crate::workflow) fn first_passes(graph: &Graph) -> Vec<&str> {
     let mut passes = passes(graph);
     let all: HashSet<&str> = passes.iter().copied().collect();
     passes.retain(|pass| {
@@ -134,7 +134,7 @@ impl Proposal {
             param,
             self.value(first).and_then(|old| as_default(param, old)),
         ) {
-            (Param::Seed | Param::Image, _) => {}
+            (Param::Seed, _) => {}
             (_, Some(old)) => drop(self.defaults.insert(param, old)),
             // With no default to take, a placeholder would change the picture.
             (_, None) => {

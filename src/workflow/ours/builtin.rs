@@ -15,7 +15,7 @@ macro_rules! embed {
 }
 
 const GRAPHS: &[(&str, &str)] = embed! { ".json":
-    "checkpoint" "checkpoint-edit" "checkpoint-flux" "flux-dev" "flux-kontext" "flux-schnell" "flux2-klein"
+    "checkpoint" "checkpoint-edit" "checkpoint-flux" "checkpoint-inpaint" "flux-dev" "flux-kontext" "flux-schnell" "flux2-klein"
     "flux2-klein-base" "flux2-klein-base-edit" "flux2-klein-edit" "qwen-image" "qwen-image-edit"
     "qwen-image-edit-2509" "z-image-turbo"
 };
@@ -26,7 +26,7 @@ const MODERN: &[(&str, &str)] = embed! { ".toml":
 };
 const OLDER: &[(&str, &str)] = embed! { ".toml":
     "flux-schnell" "flux-schnell-checkpoint" "sdxl" "sdxl-vpred" "sdxl-fast" "sd15" "sd15-fast" "sdxl-turbo"
-    "sdxl-edit" "sd15-edit"
+    "sdxl-edit" "sd15-edit" "sdxl-inpaint" "sd15-inpaint"
 };
 const TESTED: &str = "the embedded workflows are loaded by a test";
 
@@ -72,7 +72,7 @@ pub(super) fn available(installed: &Installed, taken: &[&str]) -> Vec<Workflow> 
             Latitude::Family,
         )
         .ok()?;
-        let mut workflow = Workflow::new(name, graph)
+        let mut workflow = Workflow::new(name, graph, &family.sidecar.parameters)
             .expect(TESTED)
             .with(&family.sidecar)
             .with_choices(installed);

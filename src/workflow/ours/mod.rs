@@ -1,5 +1,6 @@
 //! The workflows that need no setup: those in the binary, and ComfyUI's own templates for any other model.
 
+pub mod bases;
 pub mod builtin;
 mod checkpoints;
 mod files;
@@ -41,6 +42,19 @@ impl Workflow {
     /// Whether it is on offer without the user's doing.
     pub fn is_ours(&self) -> bool {
         matches!(self.origin, Origin::BuiltIn | Origin::Template(_))
+    }
+
+    /// The checkpoints that it can be given, or else the one model that it has.
+    pub fn models(&self) -> impl Iterator<Item = &str> {
+        let own = if self.uses(Param::Model) {
+            None
+        } else {
+            self.main_model()
+        };
+        self.choices(Param::Model)
+            .iter()
+            .map(String::as_str)
+            .chain(own)
     }
 
     /// The checkpoint or diffusion model that a drawing uses by default.

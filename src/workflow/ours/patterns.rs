@@ -16,6 +16,7 @@ pub(super) struct Patterns {
     pub unloadable: Vec<String>,
     pub precisions: Vec<String>,
     pub checkpoints: Vec<Pattern>,
+    pub bases: Vec<Pattern>,
     pub sizes: Vec<Size>,
     pub files: BTreeMap<String, Pattern>,
 }

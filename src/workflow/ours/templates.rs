@@ -13,7 +13,7 @@ use super::{
     files::{self, Latitude},
 };
 use crate::workflow::{
-    Graph, Installed, Origin, Param, Purpose, Workflow, editor, import, texts_in,
+    Graph, Installed, Kind, Origin, Param, Purpose, Workflow, editor, import, texts_in,
 };
 
 const WANTED_TAGS: [&str; 2] = ["Text to Image", "Image Edit"];
@@ -227,8 +227,8 @@ fn workflow_of(listed: &Listed, file: &Value, installed: &Installed) -> Result<W
     if let Some(flaw) = workflow.flaws(installed).first() {
         return Err(unusable(flaw));
     }
-    if workflow.needs_mask() {
-        return Err("needs a mask".into());
+    if !matches!(workflow.kind(), Kind::Draw | Kind::Edit) {
+        return Err("needs a mask, or takes no prompt".into());
     }
     workflow.name = workflow
         .main_model()

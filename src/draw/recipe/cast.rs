@@ -1,0 +1,159 @@
+//! The characters and the style that apply to one order.
+
+use std::{ops::Range, path::Path};
+
+use super::{Notes, Terms};
+use crate::{
+    draw::{
+        CatalogSnapshot, Error, names,
+        preset::{Haystack, NO_STYLE, Preset, PresetKind},
+    },
+    workflow::around_prompt,
+};
+
+pub(super) struct Cast<'s> {
+    /// In the order in which the prompt names them, each with where it does.
+    characters: Vec<(Range<usize>, &'s Preset)>,
+    style: Option<&'s Preset>,
+    /// What the conversation has chosen from this order on.
+    pub chosen_style: Option<String>,
+}
+
+/// A preset that was asked for and cannot be read must not be left out in silence.
+fn refuse_broken(
+    snapshot: &CatalogSnapshot,
+    is_wanted: impl Fn(&str) -> bool,
+) -> Result<(), Error> {
+    match snapshot.broken_presets.iter().find(|name| is_wanted(name)) {
+        Some(name) => Err(Error::Invalid(format!(
+            "the preset {name} cannot be read; \"drawthru check\" says why"
+        ))),
+        None => Ok(()),
+    }
+}
+
+impl<'s> Cast<'s> {
+    pub(super) fn of(
+        snapshot: &'s CatalogSnapshot,
+        terms: &Terms,
+        prompt: &str,
+        notes: &mut Notes,
+    ) -> Result<Self, Error> {
+        let haystack = Haystack::new(prompt);
+        refuse_broken(snapshot, |name| haystack.find(name).is_some())?;
+        let mention = |preset: &'s Preset| {
+            let places = preset.names().filter_map(|name| haystack.find(name));
+            Some((places.min_by_key(|place| place.start)?, preset))
+        };
+        let mut characters: Vec<_> = snapshot
+            .presets_of(PresetKind::Character)
+            .filter_map(mention)
+            .collect();
+        characters.sort_by_key(|(place, _)| place.start);
+        let mut cast = Self {
+            characters,
+            style: None,
+            chosen_style: None,
+        };
+
+        let unknown = |name| {
+            names::unknown(
+                "style",
+                name,
+                snapshot
+                    .presets_of(PresetKind::Style)
+                    .map(|style| &*style.name),
+            )
+        };
+        if let Some(name) = &terms.order.style {
+            if cast.choose_style(snapshot, name)? {
+                return Ok(cast);
+            }
+            notes.cannot(unknown(name))?;
+        }
+        if let Some(name) = terms.style {
+            if cast.choose_style(snapshot, name)? {
+                return Ok(cast);
+            }
+            notes.remarks.push(format!(
+                "this conversation's style {name} no longer exists, and was not applied"
+            ));
+        }
+        if let Some(name) = &snapshot.default_style {
+            if !cast.choose_style(snapshot, name)? {
+                notes
+                    .remarks
+                    .push(format!("draw.style was not applied: {}", unknown(name)));
+            }
+            // A conversation that has not chosen follows the setting, also when that changes.
+            cast.chosen_style = None;
+        }
+        Ok(cast)
+    }
+
+    /// Returns whether there is such a style.
+    fn choose_style(&mut self, snapshot: &'s CatalogSnapshot, name: &str) -> Result<bool, Error> {
+        refuse_broken(snapshot, |broken| {
+            broken.to_lowercase() == name.trim().to_lowercase()
+        })?;
+        self.style = snapshot
+            .presets_of(PresetKind::Style)
+            .find(|style| style.is_named(name));
+        self.chosen_style = match self.style {
+            Some(style) => Some(style.name.clone()),
+            None if name.trim().eq_ignore_ascii_case(NO_STYLE) => Some(NO_STYLE.into()),
+            None => None,
+        };
+        Ok(self.chosen_style.is_some())
+    }
+
+    /// The characters, and then the style.
+    pub(super) fn presets(&self) -> impl Iterator<Item = &'s Preset> {
+        self.characters
+            .iter()
+            .map(|(_, preset)| *preset)
+            .chain(self.style)
+    }
+
+    pub(super) fn negatives(&self) -> impl Iterator<Item = &'s str> {
+        self.presets().map(|preset| preset.negative.as_str())
+    }
+
+    /// Each preset that has a picture: its name, and the file.
+    pub(super) fn pictures(&self) -> impl Iterator<Item = (&'s str, &'s Path)> {
+        self.presets()
+            .filter_map(|preset| Some((preset.name.as_str(), preset.picture.as_deref()?)))
+    }
+
+    /// `words` with each character's looks after it, under the name that it has there, and then the style. A style that
+    /// has `{{prompt}}` goes around the rest.
+    pub(super) fn prompt(&self, words: &str) -> String {
+        let mut prompt = words.to_owned();
+        let add = |prompt: &mut String, label: &str, text: &str| {
+            if !prompt.contains(text.trim()) {
+                *prompt = format!(
+                    "{}. {label}{}",
+                    prompt.trim_end_matches(['.', ',', ' ', '\n']),
+                    text.trim()
+                );
+            }
+        };
+        for (place, character) in &self.characters {
+            add(
+                &mut prompt,
+                &format!("{}: ", words.get(place.clone()).unwrap_or_default()),
+                &character.prompt,
+            );
+        }
+        let Some(style) = self.style else {
+            return prompt;
+        };
+        match around_prompt(&style.prompt, &prompt) {
+            Some(whole) => whole,
+            None => {
+                add(&mut prompt, "", &style.prompt);
+                prompt
+            }
+        }
+    }
+}
