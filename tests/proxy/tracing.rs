@@ -277,8 +277,8 @@ fn a_size_is_followed_through_rounding_and_a_packs_chooser() {
 }
 
 #[test]
-fn several_results_stay_several_and_keep_what_tells_them_apart() {
-    let proposal = proposed(&basic(&[
+fn several_results_stay_several_and_an_edits_keep_what_tells_them_apart() {
+    let twins = [
         ("above", "CLIPTextEncode", json!({"text": "From above."})),
         (
             "twin",
@@ -288,15 +288,47 @@ fn several_results_stay_several_and_keep_what_tells_them_apart() {
         ("decode", "VAEDecode", json!({"samples": ["twin", 0]})),
         ("second", "SaveImage", json!({"images": ["decode", 0]})),
         ("copy", "SaveImage", json!({"images": ["decode", 0]})),
-    ]));
+    ];
+    let proposal = proposed(&basic(&twins));
     assert_has(
         proposal.changes.concat(),
         &["2 pictures, from nodes 9, second"],
     );
+    assert_lacks(proposal.graph_text(), &["From above", "castle"]);
+    let source = [
+        ("src", "LoadImage", json!({"image": "a.png"})),
+        ("5", "VAEEncode", json!({"pixels": ["src", 0]})),
+    ];
+    let edit = proposed(&basic(&[&twins[..], &source].concat()));
     assert_has(
-        proposal.graph_text(),
+        edit.graph_text(),
         &["From above. {{prompt}}", "a NaN castle {{prompt}}"],
     );
+}
+
+#[test]
+fn a_region_moves_with_the_canvas_and_a_mask_with_no_source_stays() {
+    let proposal = proposed(&basic(&[
+        (
+            "area",
+            "ConditioningSetArea",
+            json!({"conditioning": ["6", 0], "width": 64, "height": 64, "x": 32, "y": 0}),
+        ),
+        ("stencil", "LoadImage", json!({"image": "stencil.png"})),
+        (
+            "masked",
+            "SetLatentNoiseMask",
+            json!({"samples": ["5", 0], "mask": ["stencil", 1]}),
+        ),
+        (
+            "3",
+            "KSampler",
+            sampler(json!({"positive": ["area", 0], "latent_image": ["masked", 0]})),
+        ),
+    ]));
+    let area = json!({"conditioning": ["6", 0], "width": "{{width*0.5}}", "height": "{{height}}", "x": "{{width*0.25}}", "y": 0});
+    assert_eq!(proposal.graph.0["area"]["inputs"], area);
+    assert_has(proposal.warnings.concat(), &["still loads \"stencil.png\""]);
 }
 
 #[test]

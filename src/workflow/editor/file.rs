@@ -95,7 +95,12 @@ impl<'f> Node<'f> {
         };
         Self {
             id: plain(&saved["id"]),
-            class: text(&saved["type"]),
+            // The editor renames these in old files.
+            class: match text(&saved["type"]) {
+                "ConditioningAverage " => "ConditioningAverage",
+                "T2IAdapterLoader" => "ControlNetLoader",
+                class => class,
+            },
             mode: match saved["mode"].as_u64() {
                 Some(2) => Mode::Muted,
                 Some(4) => Mode::Bypassed,

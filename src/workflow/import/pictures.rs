@@ -121,8 +121,13 @@ impl Proposal {
                 None => files.push((name.into(), vec![loader.into()])),
             }
         }
-        if let Some(loader) = masked {
-            self.place_mask(&loader);
+        match masked {
+            // A graph that draws its own source was made with this mask, and no order could bring another.
+            Some(loader) if files.is_empty() && !self.has(Param::Image) => {
+                self.warn_of_own_picture(&loader)
+            }
+            Some(loader) => self.place_mask(&loader),
+            None => {}
         }
         let free: Vec<Param> = Param::IMAGES
             .into_iter()
@@ -137,11 +142,18 @@ impl Proposal {
                             "node {node} takes {slot} in place of {name:?}; --keep-picture {node} would leave it alone"
                         ));
                     }
-                    None => self.warnings.push(format!("node {node} still loads {name:?}, which must stay in ComfyUI's input folder")),
+                    None => self.warn_of_own_picture(&node),
                 }
             }
         }
         Ok(())
+    }
+
+    fn warn_of_own_picture(&mut self, loader: &str) {
+        let name = file(&self.graph, loader).unwrap_or_default();
+        self.warnings.push(format!(
+            "node {loader} still loads {name:?}, which must stay in ComfyUI's input folder"
+        ));
     }
 
     /// In the editor a mask is painted onto the source. Ours is a file of its own, so it gets a loader of its own.

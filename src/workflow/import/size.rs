@@ -132,13 +132,28 @@ fn canvas(graph: &Graph) -> Option<Size> {
     largest.or_else(|| latents.find_map(|node| size_of(graph, node)))
 }
 
-/// The nodes whose size must change with the canvas: other canvases, schedules, and whatever scales a pass's result.
+/// Whether the node marks a part of the canvas in pixels.
+fn is_region(graph: &Graph, node: &str) -> bool {
+    const REGIONS: [&str; 7] = [
+        "ConditioningSetArea",
+        "GLIGENTextBoxApply",
+        "SolidMask",
+        "MaskComposite",
+        "LatentComposite",
+        "LatentCompositeMasked",
+        "LatentCrop",
+    ];
+    REGIONS.contains(&graph.class(node))
+}
+
+/// The nodes whose size must change with the canvas: other canvases, regions, schedules, and whatever scales a pass's result.
 fn followers(graph: &Graph) -> Vec<&str> {
     let after_pass: HashSet<&str> = graph.descendants(trace::passes(graph));
     let follows = |node: &&str| {
         let class = graph.class(node).to_lowercase();
         let scales = class.contains("scale") || class.contains("resize");
         is_canvas(graph, node)
+            || is_region(graph, node)
             || class.ends_with("scheduler")
             || class == "modelsamplingflux"
             || (scales && after_pass.contains(node))
@@ -163,6 +178,12 @@ impl Proposal {
             .into_iter()
             .filter_map(|node| size_of(&self.graph, node));
         let sizes: Vec<Size> = followers.collect();
+        let regions: Vec<String> = self
+            .graph
+            .nodes()
+            .filter(|node| is_region(&self.graph, node))
+            .map(str::to_owned)
+            .collect();
         for (axis, side) in SIDES.into_iter().enumerate() {
             self.defaults
                 .insert(side, (canvas.sides[axis] as u32).into());
@@ -170,6 +191,19 @@ impl Proposal {
                 let (node, name) = &size.slots[axis];
                 let placeholder = side.scaled_placeholder(size.sides[axis] / canvas.sides[axis]);
                 self.graph.set(node, name, placeholder.into());
+            }
+            let offset = ["x", "y"][axis];
+            for node in &regions {
+                let pixels = self
+                    .value(&(node.clone(), offset.into()))
+                    .and_then(trace::number);
+                if let Some(pixels) = pixels.filter(|pixels| (1.0..=65536.0).contains(pixels)) {
+                    self.graph.set(
+                        node,
+                        offset,
+                        side.scaled_placeholder(pixels / canvas.sides[axis]).into(),
+                    );
+                }
             }
         }
     }

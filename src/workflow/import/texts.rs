@@ -311,8 +311,8 @@ impl Sided {
     }
 
     /// The boxes that hold the example or a variant of it. A later pass that has none of those gets the prompt in its
-    /// longest, since it would paint the old subject over the new.
-    fn examples(&self) -> Vec<&TextBox> {
+    /// longest, since it would paint the old subject over the new. So does each first pass, if it has a result of its own.
+    fn examples(&self, results: usize) -> Vec<&TextBox> {
         let Some(main) = self.main() else {
             return Vec::new();
         };
@@ -320,9 +320,11 @@ impl Sided {
             other.encoder == main.encoder || are_alike(other.text(), main.text())
         };
         let mut examples: Vec<&TextBox> = self.all().filter(is_example).collect();
+        let side_by_side = if results > 1 { &self.first[..] } else { &[] };
         for pass in self
             .later
             .iter()
+            .chain(side_by_side)
             .filter(|pass| !pass.iter().any(|other| is_example(&other)))
         {
             let encoder = longest(pass).map(|longest| &longest.encoder);
@@ -370,8 +372,11 @@ impl Proposal {
         }
         if !self.has(Param::Prompt) {
             match positive.variations() {
-                Some(variations) if results > 1 => self.add_prompt(&variations),
-                _ => self.place_prompt(&positive, triggers),
+                // In an edit such texts are instructions. Else they are examples, one as much as another.
+                Some(variations) if results > 1 && self.has(Param::Image) => {
+                    self.add_prompt(&variations)
+                }
+                _ => self.place_prompt(&positive.examples(results), triggers),
             }
         }
         let taken: HashSet<&Slot> = positive.all().map(|text_box| &text_box.slot).collect();
@@ -417,13 +422,12 @@ impl Proposal {
             .push("each result has a text of its own, so the prompt is added to each".into());
     }
 
-    fn place_prompt(&mut self, positive: &Sided, known: &Triggers) {
+    fn place_prompt(&mut self, examples: &[&TextBox], known: &Triggers) {
         let placeholder = Param::Prompt.placeholder();
         let phrases = triggers::of_graph(&self.graph, known);
         let mut placed = HashSet::new();
-        for text_box in positive
-            .examples()
-            .into_iter()
+        for text_box in examples
+            .iter()
             .filter(|text_box| placed.insert(&text_box.slot))
         {
             let (node, name) = &text_box.slot;
