@@ -73,8 +73,15 @@ class Proxy:
         status = json.loads(fetch(f"{self.url}/drawthru/status"))
         return {workflow["name"]: workflow for workflow in status["workflows"]}
 
-    def try_out(self, workflow):
-        return self.say([photo(f'/draw a fox --size 64x64 --steps 2 --workflow "{workflow}"')])
+    def import_(self, source, name):
+        flags = ["--yes", "--comfyui", self.comfyui, "--config", self.folder / "drawthru.toml"]
+        subprocess.run([BINARY, "import", source, *flags], check=True)
+        until(lambda: name in self.workflows(), 10)
+
+    def try_out(self, workflow, pictures=1):
+        message = photo(f'/draw a fox --size 64x64 --steps 2 --workflow "{workflow}"')
+        message["content"] += message["content"][1:] * (pictures - 1)
+        return self.say([message])
 
     def record(self, link):
         return json.loads((self.folder / "pictures" / Path(link).with_suffix(".json").name).read_text())

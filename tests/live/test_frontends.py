@@ -42,7 +42,8 @@ def test_the_status_page(page, drawthru):
     page.goto(f"{drawthru.url}/drawthru/")
     expect(page.locator("#base")).to_have_text(f"{drawthru.url}/v1")
     expect(page.locator("#workflows")).to_contain_text("small-edit")
-    expect(page.locator("#check tr.ok")).to_have_count(5)
+    expect(page.locator("#check")).to_contain_text("workflow small-edit")
+    expect(page.locator("#check tr.fault")).to_have_count(0)
 
 
 def test_llama_cpps_web_ui(page, drawthru):

@@ -1,4 +1,4 @@
-"""ComfyUI's own templates, each with only its model files installed, against the real server's validation.
+"""The built-in workflows, ComfyUI's templates and imported files against the real server's validation.
 
 LIVE_COMFYUI_EMPTY is a ComfyUI with no models, and LIVE_COMFYUI_MODELS is its models folder, which these tests fill
 with empty files. A job that ComfyUI accepts then fails in a loader, which is not the message of a job that it rejects.
@@ -9,7 +9,7 @@ import json
 import re
 from pathlib import Path
 
-from harness import NOWHERE, fetch, need, proxy
+from harness import NOWHERE, ROOT, fetch, need, proxy
 
 ACCEPTED = "ComfyUI failed in node"
 BYPASSED_OR_MUTED = (2, 4)
@@ -93,3 +93,29 @@ def test_gguf_files_stand_in_for_a_built_in_workflow_and_for_a_template():
         for name in drawthru.workflows():
             answer = drawthru.try_out(name)
             assert ACCEPTED in answer and ("GGUF" in answer or "VAELoader" in answer)
+
+
+def files_in(graphs):
+    folders = {"unet_name": "diffusion_models", "ckpt_name": "checkpoints", "vae_name": "vae", "lora_name": "loras"}
+    inputs = [item for graph in graphs for node in graph.values() for item in node["inputs"].items()]
+    named = [(name, value) for name, value in inputs if str(value).endswith(".safetensors")]
+    return {f"{folders.get(name, 'text_encoders')}/{value}" for name, value in named}
+
+
+def test_comfyui_accepts_every_built_in_graph_with_one_picture_and_with_four():
+    names = ["v1-5-pruned", "SD1.5/lcm", "a_xl", "xl_vpred", "xl_lightning", "sd_turbo", "flux1-dev", "flux1-schnell"]
+    graphs = [json.loads(file.read_text()) for file in ROOT.glob("workflows/*.json")]
+    with installed(files_in(graphs) | {f"checkpoints/{name}.safetensors" for name in names}) as drawthru:
+        assert set(drawthru.workflows()) == {file.stem for file in ROOT.glob("workflows/*.toml")} - {"models"}
+        for name in drawthru.workflows():
+            for pictures in (1, 4):
+                assert ACCEPTED in drawthru.try_out(name, pictures), name
+
+
+def test_every_export_imports_and_is_accepted():
+    exports = sorted(Path(need("LIVE_EXPORTS")).glob("*.json"))
+    assert exports
+    with installed(files_in(json.loads(file.read_text()) for file in exports)) as drawthru:
+        for file in exports:
+            drawthru.import_(file, file.stem)
+            assert ACCEPTED in drawthru.try_out(file.stem), file
