@@ -400,3 +400,31 @@ fn a_mask_a_second_text_and_a_sillytavern_variable_do_not_pass_in_silence() {
         &["node 6", "%style%"],
     );
 }
+
+#[test]
+fn the_nodes_of_other_apis_become_plain_ones_and_a_dropped_pass_is_told_of() {
+    let proposal = proposed(&basic(&[
+        ("src", "ETN_LoadImageBase64", json!({"image": "iVBOR"})),
+        ("5", "VAEEncode", json!({"pixels": ["src", 0]})),
+        (
+            "3",
+            "PackSampler",
+            json!({"positive": ["6", 0], "samples": ["5", 0], "steps": 4}),
+        ),
+        ("9", "ETN_SendImageWebSocket", json!({"images": ["8", 0]})),
+    ]));
+    assert_has(slots(&proposal), &["prompt=6", "image=src"]);
+    assert_eq!(
+        [proposal.graph.class("src"), proposal.graph.class("9")],
+        ["LoadImage", "PreviewImage"]
+    );
+    let proposal = proposed(&basic(&[
+        (
+            "again",
+            "KSampler",
+            sampler(json!({"latent_image": ["3", 0]})),
+        ),
+        ("peek", "PreviewImage", json!({"images": ["again", 0]})),
+    ]));
+    assert_has(proposal.warnings.concat(), &["node again was left out"]);
+}

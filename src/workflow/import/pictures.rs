@@ -13,9 +13,14 @@ use crate::workflow::{
 /// A loader whose title has this word keeps its picture.
 const KEEP: &str = "fixed";
 
+/// Node packs for API use have loaders that take a picture's data in place of its name.
+fn takes_data(graph: &Graph, node: &str) -> bool {
+    graph.class(node).ends_with("LoadImageBase64")
+}
+
 fn file<'g>(graph: &'g Graph, node: &str) -> Option<&'g str> {
     let file = graph.input(node, "image")?.as_str()?;
-    if graph.class(node).replace(' ', "").starts_with("LoadImage") {
+    if graph.class(node).replace(' ', "").starts_with("LoadImage") || takes_data(graph, node) {
         Some(file)
     } else {
         None
@@ -137,9 +142,12 @@ impl Proposal {
             for node in nodes {
                 match free.get(place) {
                     Some(slot) => {
+                        if takes_data(&self.graph, &node) {
+                            self.graph.0[&node]["class_type"] = "LoadImage".into();
+                        }
                         self.graph.set(&node, "image", slot.placeholder().into());
                         self.changes.push(format!(
-                            "node {node} takes {slot} in place of {name:?}; --keep-picture {node} would leave it alone"
+                            "node {node} takes {{{{{slot}}}}}; --keep-picture {node} would leave it with {name:?}"
                         ));
                     }
                     None => self.warn_of_own_picture(&node),

@@ -31,6 +31,10 @@ fn saves(graph: &Graph, node: &str) -> bool {
             .is_some_and(|mode| mode == "Save")
 }
 
+fn sends(graph: &Graph, node: &str) -> bool {
+    graph.class(node).to_lowercase().ends_with("websocket")
+}
+
 /// The node whose picture an output shows. Some node packs' samplers save or preview by themselves.
 fn shown<'g>(graph: &'g Graph, node: &'g str) -> Option<&'g str> {
     if graph
@@ -39,7 +43,7 @@ fn shown<'g>(graph: &'g Graph, node: &'g str) -> Option<&'g str> {
     {
         return Some(node);
     }
-    if !saves(graph, node) && !graph.class(node).contains("Preview") {
+    if !saves(graph, node) && !graph.class(node).contains("Preview") && !sends(graph, node) {
         return None;
     }
     graph.source(node, "images").or(graph.source(node, "image"))
@@ -134,7 +138,18 @@ impl Proposal {
         if let Some(place) = flaw_of(outputs.first().ok_or(Error::NoOutput)?) {
             return Err(Error::Broken(broken.swap_remove(place).to_string()));
         }
+        let previewed: Vec<&str> = passes
+            .iter()
+            .copied()
+            .filter(|pass| outputs.iter().any(|output| output.lineage.contains(pass)))
+            .collect();
         prefer(&mut outputs, |output| saves(graph, output.node));
+        for pass in previewed
+            .into_iter()
+            .filter(|pass| !outputs.iter().any(|output| output.lineage.contains(pass)))
+        {
+            self.warnings.push(format!("node {pass} was left out, since its picture is only previewed; save that to keep it"));
+        }
         let is_stage = |place: usize, output: &Output| {
             outputs.iter().enumerate().any(|(other_place, other)| {
                 if other.origin == output.origin {
@@ -168,7 +183,7 @@ impl Proposal {
     /// Makes the outputs fit for any prompt, and for a client that is not ComfyUI's page.
     pub(super) fn mend_outputs(&mut self, outputs: &[String]) {
         for output in outputs {
-            if self.graph.class(output) == "SaveImageWebsocket" {
+            if sends(&self.graph, output) {
                 self.graph.0[output]["class_type"] = "PreviewImage".into();
                 self.changes.push(format!(
                     "node {output} previews the picture instead of sending it over a WebSocket"

@@ -28,9 +28,7 @@ pub(super) fn slot(input: Input) -> Slot {
 
 /// Whether the node is one pass of the model over a picture: a sampler, or a detailer or upscaler that has one inside.
 fn is_pass(graph: &Graph, node: &str) -> bool {
-    let samples_inside = ["steps", "denoise"]
-        .iter()
-        .all(|name| graph.input(node, name).is_some())
+    let samples_inside = graph.input(node, "steps").is_some()
         && (graph.source(node, "positive").is_some() || graph.inputs_of(node).any(is_bundle));
     graph.source(node, "latent_image").is_some()
         || samples_inside
