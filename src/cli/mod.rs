@@ -36,7 +36,7 @@ pub struct Cli {
 enum Command {
     /// Write a commented config file
     Init,
-    /// Test both servers, the workflows, the picture folder and the unload route
+    /// Test both servers, the workflows, the presets and the picture folder
     Check,
     /// Draw a picture into a file
     Draw(draw::Args),
