@@ -70,7 +70,11 @@ fn every_file_without_group_nodes_converts_to_the_editors_own_export() {
         let Some(name) = file.strip_suffix(".ui.json") else {
             continue;
         };
-        let ours = match editor::convert(&serde_json::from_str(&read(&file)).unwrap(), &installed) {
+        let ours = match editor::convert(
+            &serde_json::from_str(&read(&file)).unwrap(),
+            &installed,
+            &Default::default(),
+        ) {
             Err(editor::Error::GroupNode { .. }) => continue,
             converted => converted.unwrap().graph,
         };

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{conversation::Conversation, gate::Round, ledger::Ledger, markup, replay::Exchange};
+use super::{
+    command::Typed, conversation::Conversation, gate::Round, intent::Intent, ledger::Ledger,
+    markup, replay::Exchange,
+};
 use crate::{
     api::{Finish, Role},
     config,
@@ -171,14 +174,17 @@ impl Planner<'_> {
             Ok(order) => order,
             Err(why) => return Task::Refused(why.to_string()),
         };
-        if self.ledger.has_drawn(&order.prompt) {
+        if let Intent::Image(_, Typed::Order(typed)) = &self.conversation.intent {
+            order = typed.worded_by(order);
+        }
+        if self.ledger.has_drawn(&order) {
             return Task::Repeat;
         }
         if running.room == 0 {
             return Task::OverLimit(to_user::too_many_pictures(self.max_pictures));
         }
         running.room -= 1;
-        if let Some(seed) = order.seed
+        if let (Some(seed), Writer::Model) = (order.seed, order.writer)
             && !self.knows_seed(seed).await
         {
             order.seed = None;
@@ -192,7 +198,8 @@ impl Planner<'_> {
             running.style.clone_from(&order.style);
         }
         // A link in the prompt names a picture, whichever tool it came with.
-        let has_link = order.pictures.iter().any(|name| Id::in_url(name).is_some());
+        let is_meant = |name: &String| order.writer == Writer::Person || Id::in_url(name).is_some();
+        let has_link = order.pictures.iter().any(is_meant);
         let commission = Commission {
             order,
             style,

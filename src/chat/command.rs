@@ -2,9 +2,14 @@
 
 use serde_json::Value;
 
+use super::markup::{self, Mark, Scope, cut};
 use crate::{
     draw::{self, Arguments, MAX_PROMPT, Order, Writer},
-    wording::{options::REPEATABLE, shorten},
+    pictures,
+    wording::{
+        options::{self, REPEATABLE},
+        shorten,
+    },
     workflow::parameter::is_in_name,
 };
 
@@ -47,24 +52,22 @@ pub fn split(text: &str) -> Option<(Verb, &str)> {
         })
 }
 
-/// Whether a text can be a prompt as it is.
-pub fn is_prompt(text: &str) -> bool {
-    (1..=MAX_PROMPT).contains(&text.trim().len())
-}
-
 /// The name of the option that `text` begins with, and what follows it. Phones and Open WebUI turn `--` into a dash.
 fn option(text: &str) -> Option<(String, &str)> {
-    let rest = text
-        .strip_prefix("--")
-        .or_else(|| text.strip_prefix(['—', '–']))?;
+    let after_dash = text.strip_prefix(['-', '—', '–'])?;
+    let is_one_hyphen = text.starts_with('-') && !after_dash.starts_with('-');
+    let rest = after_dash.strip_prefix('-').unwrap_or(after_dash);
     let (name, rest) = rest.split_at(rest.find(|c| !is_in_name(c)).unwrap_or(rest.len()));
+    let name = name.to_lowercase();
+    let is_name = if is_one_hyphen {
+        options::names().any(|known| known == name)
+    } else {
+        name.starts_with(|c: char| c.is_ascii_alphabetic())
+    };
     let is_whole_word =
-        rest.is_empty() || rest.starts_with(|c: char| c == '=' || c.is_whitespace());
-    if name.starts_with(|c: char| c.is_ascii_alphabetic()) && is_whole_word {
-        Some((
-            name.to_lowercase(),
-            rest.trim_start_matches('=').trim_start(),
-        ))
+        rest.is_empty() || rest.starts_with(|c: char| "=:".contains(c) || c.is_whitespace());
+    if is_name && is_whole_word {
+        Some((name, rest.trim_start_matches(['=', ':']).trim_start()))
     } else {
         None
     }
@@ -77,13 +80,24 @@ fn split_word(text: &str) -> (&str, &str) {
 /// An option's value and what follows it: something in quotes, one word, or for a negative all up to the next option.
 fn value<'t>(name: &str, text: &'t str) -> (&'t str, &'t str) {
     if let Some(quoted) = text.strip_prefix(['"', '“']) {
-        return quoted.split_once(['"', '”']).unwrap_or((quoted, ""));
+        // A quote that is never closed ends at the next option.
+        return quoted
+            .split_once(['"', '”'])
+            .unwrap_or_else(|| up_to_option(quoted));
     }
     if option(text).is_some() {
         return ("", text);
     }
+    if name == "negative" {
+        up_to_option(text)
+    } else {
+        split_word(text)
+    }
+}
+
+fn up_to_option(text: &str) -> (&str, &str) {
     let mut rest = split_word(text).1;
-    while name == "negative" && !rest.is_empty() && option(rest.trim_start()).is_none() {
+    while !rest.is_empty() && option(rest.trim_start()).is_none() {
         rest = split_word(rest.trim_start()).1;
     }
     text.split_at(text.len() - rest.len())
@@ -135,11 +149,25 @@ pub fn arguments<'t>(
     Ok(arguments)
 }
 
+/// The text with each picture of ours that was pasted as markdown as one word.
+fn with_bare_links(text: &str) -> String {
+    let mut bare = String::new();
+    let mut at = 0;
+    for (range, mark) in markup::scan(text, Scope::Prose) {
+        if let Mark::Picture { id, .. } = mark {
+            bare += &format!("{} {}{id} ", cut(text, at..range.start), pictures::PATH);
+            at = range.end;
+        }
+    }
+    bare + cut(text, at..text.len())
+}
+
 /// Every word that has the form of an option is taken for one, so that a mistyped one is never drawn.
 pub fn read(text: &str) -> Typed {
     if text.len() > MAX_PROMPT {
         return Typed::Mistake(draw::Error::LongPrompt.to_string());
     }
+    let text = &with_bare_links(text);
     if words_and_options(text)
         .1
         .iter()
@@ -195,6 +223,14 @@ mod tests {
                 "--style has no value, or is no option",
             ),
             ("fox --seed 1 --seed 2", "--seed is given twice"),
+            (
+                "fox --negative \"blur -steps:x",
+                "--steps takes a whole number, not \"x\"",
+            ),
+            (
+                "fox --width 64 --size 64x64",
+                "--width and --size cannot both be given",
+            ),
             ("--seed 1", "say what to draw"),
         ];
         for (text, why) in rows {

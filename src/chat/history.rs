@@ -17,7 +17,7 @@ use crate::{
     wire::json::Text,
     wording::{
         self,
-        user::{NEWEST_KEPT, NOT_CHANGED, NOT_DRAWN, PROGRESS},
+        user::{NEWEST_KEPT, NOT_CHANGED, PROGRESS},
     },
 };
 
@@ -73,8 +73,9 @@ pub struct History {
     pub images: Vec<Image>,
     /// How many of `images` the user has been told about in a 📎 line.
     pub told: usize,
-    /// The answer in which a new picture last failed, unless a later one has refused to edit it.
-    pub failed_drawing: Option<usize>,
+    /// The answer in which a new picture last failed, and how many `sources` came before that. A later answer that has
+    /// refused to edit it clears this.
+    failed_drawing: Option<(usize, usize)>,
     marks: usize,
 }
 
@@ -132,6 +133,12 @@ impl History {
             })
     }
 
+    /// Whether the last thing that was to be drawn has failed.
+    pub fn ends_in_failure(&self) -> bool {
+        self.failed_drawing
+            .is_some_and(|(_, before)| before == self.sources.len())
+    }
+
     fn count(&mut self, marks: usize) -> Result<(), TooManyMarks> {
         self.marks += marks;
         if self.marks > MAX_MARKS {
@@ -185,10 +192,10 @@ impl History {
             }
             Mark::ImageData { .. } => self.sources.push((turn, Source::Inline(range.clone()))),
             Mark::Note if cut(text, range.clone()).contains(NOT_CHANGED) => {
-                self.failed_drawing = self.failed_drawing.filter(|failed| *failed == turn);
+                self.failed_drawing = self.failed_drawing.filter(|(failed, _)| *failed == turn);
             }
-            Mark::Note if cut(text, range.clone()).contains(NOT_DRAWN) => {
-                self.failed_drawing = Some(turn)
+            Mark::Note if wording::user::tells_of_failed_drawing(cut(text, range.clone())) => {
+                self.failed_drawing = Some((turn, self.sources.len()));
             }
             Mark::Clip => {
                 let spared = usize::from(cut(text, range.clone()).contains(NEWEST_KEPT));

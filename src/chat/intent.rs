@@ -15,7 +15,7 @@ pub enum Intent {
     SideRequest,
     /// The answer must follow a schema or a grammar, and has no room for a picture or a note.
     Structured,
-    /// `/image TEXT`: the model writes the call. Failing that, it is taken for a `/draw`.
+    /// `/image TEXT`: the model writes the prompt, and any options hold as they were typed. Failing that, it is taken for a `/draw`.
     Image(char, Typed),
     /// `/draw TEXT`, which needs no model. Each of these has the sign that it was typed with.
     Draw(char, Typed),
@@ -34,9 +34,8 @@ impl Intent {
             return Self::Chat;
         };
         match command::read(&text) {
-            // What follows `/image` is the model's to read, options and all.
-            typed if verb == Verb::Image && command::is_prompt(&text) && typed != Typed::Help => {
-                Self::Image(sign, typed)
+            Typed::Order(order) if verb == Verb::Image && !order.prompt.is_empty() => {
+                Self::Image(sign, Typed::Order(order))
             }
             typed => Self::Draw(sign, typed),
         }

@@ -3,14 +3,15 @@
 use std::collections::HashSet;
 
 use crate::{
-    draw::Recipe,
+    draw::{Order, Recipe},
     pictures::{Id, Making},
 };
 
 #[derive(Clone, Default)]
 pub(super) struct Ledger {
     pub pictures: Vec<Entry>,
-    prompts: HashSet<String>,
+    /// See [`gist`].
+    orders: HashSet<String>,
     pub seeds: Vec<u64>,
     /// The arguments of the calls that failed.
     pub failed: HashSet<String>,
@@ -31,14 +32,13 @@ pub(super) struct Entry {
 }
 
 impl Ledger {
-    /// `prompt` is as it was asked for.
     pub(super) fn note_drawing(
         &mut self,
-        prompt: &str,
+        order: &Order,
         recipe: &Recipe,
         pictures: impl Iterator<Item = (Id, Option<(u32, u32)>)>,
     ) {
-        self.prompts.insert(gist(prompt));
+        self.orders.insert(gist(order));
         self.seeds.extend(recipe.seed());
         self.lacks_latest = false;
         self.pictures.extend(pictures.map(|(id, size)| Entry {
@@ -49,8 +49,8 @@ impl Ledger {
         }));
     }
 
-    pub(super) fn has_drawn(&self, prompt: &str) -> bool {
-        self.prompts.contains(&gist(prompt))
+    pub(super) fn has_drawn(&self, order: &Order) -> bool {
+        self.orders.contains(&gist(order))
     }
 
     /// The style that this answer has chosen.
@@ -62,9 +62,9 @@ impl Ledger {
     }
 }
 
-/// A prompt without what small models vary when they repeat a call.
-fn gist(prompt: &str) -> String {
-    let lower = prompt.to_lowercase();
+/// An order without what small models vary when they repeat a call.
+fn gist(order: &Order) -> String {
+    let lower = format!("{} {:?} {:?}", order.prompt, order.pictures, order.style).to_lowercase();
     let words = lower.split(|c: char| c.is_whitespace() || c.is_ascii_punctuation());
     words
         .filter(|word| !word.is_empty())

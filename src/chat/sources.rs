@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     api::Role,
-    draw::{Order, Outline, Source},
+    draw::{Order, Outline, Source, Writer},
     pictures::{self, Id, Making, Picture, Store},
     tasks,
     wire::json::Text,
@@ -142,7 +142,7 @@ impl<'c> Gallery<'c> {
         found.mask = order
             .mask
             .as_ref()
-            .map(|name| self.named(name))
+            .map(|name| self.named(name, order.writer))
             .transpose()?;
         found.pictures = if order.pictures.is_empty() {
             self.latest(found.mask.as_ref())?
@@ -150,7 +150,7 @@ impl<'c> Gallery<'c> {
             order
                 .pictures
                 .iter()
-                .map(|name| self.named(name))
+                .map(|name| self.named(name, order.writer))
                 .collect::<Result<_, _>>()?
         };
         let mut seen = HashSet::new();
@@ -186,10 +186,12 @@ impl<'c> Gallery<'c> {
 
     /// After a failed drawing, "it" is a picture that does not exist.
     fn refuse_after_failure(&self) -> Result<(), String> {
-        let latest = self.pictures.last().map(|picture| picture.turn);
-        if self.ledger.lacks_latest || self.conversation.history.failed_drawing > latest {
+        let has_drawn_since = !self.ledger.pictures.is_empty();
+        if self.ledger.lacks_latest
+            || (self.conversation.history.ends_in_failure() && !has_drawn_since)
+        {
             return Err(to_user::source_not_drawn(
-                latest.map(|_| self.pictures.len()),
+                Some(self.pictures.len()).filter(|count| *count > 0),
             ));
         }
         Ok(())
@@ -245,7 +247,7 @@ impl<'c> Gallery<'c> {
     }
 
     /// A link gives the right to a picture, so it may be one of another chat's.
-    fn named(&self, name: &str) -> Result<Candidate, String> {
+    fn named(&self, name: &str, writer: Writer) -> Result<Candidate, String> {
         let linked = Id::in_url(name);
         let name = name.to_lowercase();
         let is_named = |picture: &&Candidate| match (picture.outline.id, linked) {
@@ -267,7 +269,7 @@ impl<'c> Gallery<'c> {
             Some(Place::FromStart(number)) => number.checked_sub(1),
             Some(Place::FromEnd(number)) => count.checked_sub(number),
             // A model that describes the only picture can mean no other.
-            None if count == 1 => Some(0),
+            None if count == 1 && writer == Writer::Model => Some(0),
             None => None,
         };
         let picture = place.and_then(|place| self.pictures.get(place));
@@ -288,6 +290,10 @@ enum Place {
 fn place_in_words(name: &str) -> Option<Place> {
     if let Some(Ok(number)) = name.trim().strip_prefix('-').map(str::parse) {
         return Some(Place::FromEnd(number));
+    }
+    // The digits in a file's name or an address are no place.
+    if name.trim_end_matches('.').contains(['.', '/']) {
+        return None;
     }
     let words: Vec<&str> = name.split(|c: char| !c.is_alphanumeric()).collect();
     let has = |wanted: &[&str]| words.iter().any(|word| wanted.contains(word));
@@ -401,6 +407,7 @@ mod tests {
             ("previous", Some(FromEnd(2))),
             ("-2", Some(FromEnd(2))),
             ("the blasted frog", None),
+            ("holiday_1.jpg", None),
         ];
         for (name, place) in rows {
             assert_eq!(place_in_words(name), place, "{name}");

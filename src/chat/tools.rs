@@ -109,7 +109,7 @@ impl<'c> Tools<'c> {
             style: commission.style.as_deref(),
         })?;
         let pictures = promise.ids.iter().map(|id| (*id, promise.size));
-        ledger.note_drawing(&commission.order.prompt, &promise.recipe, pictures);
+        ledger.note_drawing(&commission.order, &promise.recipe, pictures);
         Some(commission.promise.insert(promise).tool_result())
     }
 
@@ -332,7 +332,7 @@ impl<'c> Tools<'c> {
             .iter()
             .map(|(id, picture)| (*id, Some(picture.size)));
         self.ledger
-            .note_drawing(&finished.prompt, &finished.recipe, pictures);
+            .note_drawing(&finished.order, &finished.recipe, pictures);
         finished
             .warnings()
             .for_each(|warning| output.warn(&warning));

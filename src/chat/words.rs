@@ -244,7 +244,8 @@ fn standing(above: &str, speaker: Option<&str>, sender: Sender) -> Option<Standi
 
 /// What the user typed of all that `follows` a command. None when the chat has gone on since.
 fn own_text<'t>(follows: &'t str, above: &str, typist: Option<&str>) -> Option<&'t str> {
-    if has_our_answer(follows) {
+    // On the command's own line, a picture of ours is one that the user has pasted.
+    if has_our_answer(follows.split_once('\n').unwrap_or_default().1) {
         return None;
     }
     let mut text = follows

@@ -22,6 +22,7 @@ pub(super) fn findings(app: &App) -> Vec<Finding> {
         findings.extend(
             of_workflow(workflow, installed)
                 .into_iter()
+                .chain(over_caps(workflow, &app.config.draw))
                 .map(|note| finding(&subject, note)),
         );
     }
@@ -100,6 +101,30 @@ fn of_workflow(workflow: &Workflow, installed: Option<&Installed>) -> Vec<(Level
         notes.push((Level::Warning, text));
     }
     notes
+}
+
+/// Numbers that are fixed in the graph depend on each other, so a cap does not change them.
+fn over_caps(workflow: &Workflow, config: &config::Draw) -> Option<(Level, String)> {
+    workflow.graph.inputs().find_map(|input| {
+        let (key, cap) = match input.name {
+            "steps" => ("draw.max_steps", config.max_steps?),
+            "width" | "height" if !input.class.contains("Encode") => {
+                ("draw.max_side", config.max_side?)
+            }
+            _ => return None,
+        };
+        let fixed = input
+            .value
+            .as_u64()
+            .filter(|fixed| *fixed > cap.get().into())?;
+        Some((
+            Level::Warning,
+            format!(
+                "node {} has a fixed {} of {fixed}, which {key} cannot lower",
+                input.node, input.name
+            ),
+        ))
+    })
 }
 
 /// The settings that name a default: the key, and the name.

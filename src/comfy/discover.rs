@@ -19,14 +19,25 @@ use crate::{
 
 /// The last two exist only with ComfyUI-GGUF.
 const FOLDERS: [&str; 7] = [
+    "loras",
     "checkpoints",
     "diffusion_models",
     "text_encoders",
     "vae",
-    "loras",
     "unet_gguf",
     "clip_gguf",
 ];
+
+/// The contents of each of [`FOLDERS`].
+#[derive(PartialEq)]
+pub struct Listing(Vec<Value>);
+
+impl Listing {
+    /// Whether the two differ in their LoRAs at most.
+    pub fn has_models_of(&self, other: &Self) -> bool {
+        self.0[1..] == other.0[1..]
+    }
+}
 
 impl Comfy {
     pub async fn version(&self) -> Result<String, Error> {
@@ -52,11 +63,12 @@ impl Comfy {
     }
 
     /// The model folders' contents: cheap to ask for, and a sign of when [`Self::installed`] is worth asking again.
-    pub async fn listing(&self) -> Result<Vec<Value>, Error> {
+    pub async fn listing(&self) -> Result<Listing, Error> {
         try_join_all(
             FOLDERS.map(|folder| self.json_if_there(self.client.get(&format!("/models/{folder}")))),
         )
         .await
+        .map(Listing)
     }
 
     /// All nodes and model files, with no details.

@@ -55,11 +55,18 @@ impl Comfy {
                 let Some((name, "json" | "JSON")) = path.rsplit_once('.') else {
                     continue;
                 };
-                saved.entry(name.to_owned()).or_insert_with(|| Saved {
-                    path: path.into(),
-                    user: user.map(str::to_owned),
-                    stamp: [file["size"].clone(), file["modified"].clone()],
-                });
+                let name = match user {
+                    Some(user) if saved.contains_key(name) => format!("{name} ({user})"),
+                    _ => name.to_owned(),
+                };
+                saved.insert(
+                    name,
+                    Saved {
+                        path: path.into(),
+                        user: user.map(str::to_owned),
+                        stamp: [file["size"].clone(), file["modified"].clone()],
+                    },
+                );
             }
         }
         Ok(saved)

@@ -120,7 +120,7 @@ impl Course<'_> {
         let finished = Finished {
             pictures,
             lost,
-            prompt: commission.order.prompt.clone(),
+            order: commission.order.clone(),
             recipe,
             verdicts: Vec::new(),
             promise: commission.promise.clone(),

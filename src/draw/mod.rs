@@ -140,8 +140,7 @@ pub struct Finished {
     pub pictures: Vec<(Id, Picture)>,
     /// Why each of the job's other outputs is missing.
     pub lost: Vec<String>,
-    /// As it was asked for.
-    pub prompt: String,
+    pub order: Order,
     pub recipe: Recipe,
     verdicts: Vec<String>,
     promise: Option<Promise>,

@@ -13,6 +13,9 @@ pub type Arguments = Map<String, Value>;
 /// Words that models put where they mean to give nothing.
 const FILLERS: [&str; 5] = ["none", "null", "n/a", "empty", "default"];
 
+/// Well above what any workflow takes.
+const MOST_NAMED: usize = 16;
+
 /// Who wrote an order, which decides what becomes of a mistake in it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Writer {
@@ -104,6 +107,16 @@ impl Order {
                 "prompt" => order.prompt = text,
                 "style" if text.trim().eq_ignore_ascii_case("none") => order.style = Some(text),
                 _ if is_filler && writer == Writer::Model => {}
+                // Programs put 0 for "the default".
+                "width" | "height" | "steps" | "cfg" | "denoise"
+                    if writer == Writer::Program && text.trim().parse() == Ok(0.0) => {}
+                "width" | "height"
+                    if writer == Writer::Person && arguments.contains_key("size") =>
+                {
+                    return Err(Error::Invalid(format!(
+                        "--{name} and --size cannot both be given"
+                    )));
+                }
                 "lora" => tags.extend(list(&text).map(|lora| format!(" <lora:{lora}>"))),
                 _ => {
                     if let Err(wanted) = order.set(&name, &text)
@@ -119,6 +132,11 @@ impl Order {
             }
         }
         order.take_links();
+        if order.pictures.len() > MOST_NAMED {
+            return Err(Error::Invalid(format!(
+                "more than {MOST_NAMED} pictures are named"
+            )));
+        }
         order.prompt += &tags;
         Ok(order)
     }
@@ -157,7 +175,7 @@ impl Order {
     fn number(&self, text: &str) -> Result<f64, &'static str> {
         let number = text.trim().trim_end_matches("px").parse::<f64>().ok();
         let is_allowed =
-            |number: &f64| number.is_finite() && (*number > 0.0 || self.writer != Writer::Model);
+            |number: &f64| number.is_finite() && (*number > 0.0 || self.writer == Writer::Person);
         number.filter(is_allowed).ok_or("a number")
     }
 
@@ -184,6 +202,26 @@ impl Order {
             self.pictures
                 .extend(links.iter().map(|link| link.trim().to_owned()));
             self.prompt = words.concat().trim().to_owned();
+        }
+    }
+
+    /// A person's order with the prompt that a model has written for it. If the person gave no options, the model's count.
+    pub fn worded_by(&self, model: Self) -> Self {
+        let tags = self
+            .prompt
+            .split_inclusive('>')
+            .filter_map(|part| Some(part.split_at(part.to_ascii_lowercase().rfind("<lora:")?).1));
+        let prompt = tags.fold(model.prompt.clone(), |prompt, tag| {
+            format!("{prompt} {tag}")
+        });
+        let bare = Self {
+            writer: self.writer,
+            prompt: self.prompt.clone(),
+            ..Self::default()
+        };
+        Self {
+            prompt,
+            ..if *self == bare { model } else { self.clone() }
         }
     }
 
@@ -226,7 +264,9 @@ fn seed(text: &str) -> Result<Option<u64>, &'static str> {
     let digits = text.trim().trim_end_matches(".0");
     match digits.parse::<u64>() {
         Ok(seed) => Ok(Some(seed)),
-        Err(_) if digits.parse::<i64>().is_ok() => Ok(None),
+        Err(_) if digits.parse::<i64>().is_ok() || digits.eq_ignore_ascii_case("random") => {
+            Ok(None)
+        }
         Err(_) => Err("a whole number"),
     }
 }

@@ -79,21 +79,37 @@ impl Haystack {
         Self(folded(prompt))
     }
 
-    /// Where the name first stands as a word. Chinese and Japanese have no spaces, so there it may stand anywhere.
-    pub(super) fn find(&self, name: &str) -> Option<Range<usize>> {
+    /// Where the name stands as a word. Chinese and Japanese have no spaces, so there it may stand anywhere.
+    fn places(&self, name: &str) -> Vec<Range<usize>> {
         let name = folded(name.trim());
         let joins = |c: char| c.is_alphanumeric() && c < '\u{2e80}';
-        let mut places = self
-            .0
-            .match_indices(&name)
-            .map(|(start, _)| start..start + name.len());
-        places.find(|place| {
+        let is_word = |place: &Range<usize>| {
             let begins_inside =
                 self.0.split_at(place.start).0.ends_with(joins) && name.starts_with(joins);
             let ends_inside =
                 self.0.split_at(place.end).1.starts_with(joins) && name.ends_with(joins);
             !(name.is_empty() || begins_inside || ends_inside)
-        })
+        };
+        self.0
+            .match_indices(&name)
+            .map(|(start, _)| start..start + name.len())
+            .filter(is_word)
+            .collect()
+    }
+
+    /// Where the name first stands as a word.
+    pub(super) fn find(&self, name: &str) -> Option<Range<usize>> {
+        self.places(name).into_iter().next()
+    }
+
+    /// The same, and blanks the name out wherever it stands.
+    pub(super) fn take(&mut self, name: &str) -> Option<Range<usize>> {
+        let places = self.places(name);
+        for place in &places {
+            self.0
+                .replace_range(place.clone(), &" ".repeat(place.len()));
+        }
+        places.into_iter().next()
     }
 }
 

@@ -17,6 +17,7 @@ fn workflow(snapshot: &CatalogSnapshot, workflow: &Workflow) -> String {
     let does = match workflow.kind() {
         Kind::Draw => "draws",
         Kind::Edit | Kind::Special => "edits",
+        Kind::Guided => "draws after a picture",
         Kind::MaskedEdit => "edits with a mask",
     };
     let is_default = |kind| {

@@ -9,7 +9,7 @@ pub const WARNING: &str = "⚠️ drawthru: ";
 pub const NOTE: &str = "🎨 drawthru: ";
 pub const PROGRESS: &str = "[drawthru] ";
 pub const NEWEST_KEPT: &str = " It got the newest.";
-pub const NOT_DRAWN: &str = "nothing was drawn";
+const NOT_DRAWN: &str = "nothing was drawn";
 pub const NOT_CHANGED: &str = " No picture was changed.";
 pub const OPEN: &str = "Open picture";
 
@@ -76,6 +76,11 @@ pub fn images_removed(count: usize, fault: ImageFault) -> String {
 
 pub fn not_drawn(why: &str) -> String {
     warning(&format!("{NOT_DRAWN}: {why}"))
+}
+
+/// Whether a line of ours says that a drawing went wrong, and not just that there were too many.
+pub fn tells_of_failed_drawing(line: &str) -> bool {
+    line.contains(NOT_DRAWN) && !line.contains("(draw.max_pictures)")
 }
 
 pub fn not_edited(why: &str) -> String {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::texts_in;
+use super::{Parameters, texts_in};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -151,11 +151,16 @@ pub(super) fn split(text: &str) -> Option<(&str, Placeholder<'_>, &str)> {
     })
 }
 
-/// The placeholder of ours that `text` begins with.
-pub(super) fn leading_placeholder(text: &str) -> Option<&str> {
+/// The placeholder that `text` begins with, if it is one of ours or of `declared`.
+pub(super) fn leading_placeholder<'t>(text: &'t str, declared: &Parameters) -> Option<&'t str> {
     let (placeholder, after) = Placeholder::read(text)?;
-    Param::named(placeholder.name)?;
-    Some(text.split_at(text.len() - after.len()).0)
+    let is_known = Param::named(placeholder.name).is_some()
+        || declared.contains_key(&placeholder.name.to_lowercase());
+    if is_known {
+        Some(text.split_at(text.len() - after.len()).0)
+    } else {
+        None
+    }
 }
 
 /// The names in the placeholders of a value, at any depth.
@@ -186,6 +191,11 @@ pub fn around_prompt(text: &str, prompt: &str) -> Option<String> {
         &OwnValues::new(),
     );
     Some(plain(&value))
+}
+
+/// The number in a value such as `{{width*1.5}}`.
+pub(super) fn factor(value: &Value) -> Option<f64> {
+    split(value.as_str()?)?.1.factor
 }
 
 /// A value as it reads inside a text.

@@ -76,6 +76,8 @@ pub struct Workflow {
     /// Those of the user's own that the graph has.
     pub parameters: Parameters,
     params: BTreeSet<Param>,
+    /// As a face swap does. Only ComfyUI can tell.
+    needs_second_picture: bool,
     /// What `model`, `sampler` and `scheduler` may be, as far as ComfyUI has told.
     choices: Vec<(Param, Vec<String>)>,
 }
@@ -115,6 +117,8 @@ pub enum Purpose {
 pub enum Kind {
     Draw,
     Edit,
+    /// It draws anew, with the picture as a reference or for its outlines. It edits only if nothing else can.
+    Guided,
     MaskedEdit,
     /// An edit that must be asked for by name, such as an upscaler.
     Special,
@@ -164,6 +168,7 @@ impl Workflow {
             doubts,
             parameters,
             params,
+            needs_second_picture: false,
             choices: Vec::new(),
         })
     }
@@ -198,6 +203,8 @@ impl Workflow {
             Purpose::Edit if !self.uses(Param::Prompt) || self.repaints_transparency() => {
                 Kind::Special
             }
+            Purpose::Edit if self.needs_second_picture => Kind::Special,
+            Purpose::Edit if self.is_guided() && !self.paints_over_source() => Kind::Guided,
             Purpose::Edit => Kind::Edit,
         }
     }
@@ -221,14 +228,45 @@ impl Workflow {
         let repaints = |input: graph::Input| {
             input.name == "denoise" && input.value.as_f64().is_some_and(|denoise| denoise < 1.0)
         };
-        let is_guided = |node| {
-            let class = self.graph.class(node).to_lowercase();
-            ["controlnet", "ipadapter", "stylemodel", "unclip"]
-                .iter()
-                .any(|sign| class.contains(sign))
-        };
         let lowers_denoise = self.uses(Param::Denoise) && self.defaults.denoise < 1.0;
-        !(lowers_denoise || self.graph.inputs().any(repaints) || self.graph.nodes().any(is_guided))
+        !(lowers_denoise || self.graph.inputs().any(repaints) || self.is_guided())
+    }
+
+    fn is_guided(&self) -> bool {
+        const SIGNS: [&str; 7] = [
+            "controlnet",
+            "ipadapter",
+            "stylemodel",
+            "unclip",
+            "instantid",
+            "pulid",
+            "photomaker",
+        ];
+        let mut classes = self
+            .graph
+            .nodes()
+            .map(|node| self.graph.class(node).to_lowercase());
+        classes.any(|class| SIGNS.iter().any(|sign| class.contains(sign)))
+    }
+
+    /// Whether a pass begins with the source's own latent.
+    fn paints_over_source(&self) -> bool {
+        let latents = self
+            .graph
+            .nodes()
+            .filter_map(|node| self.graph.source(node, "latent_image"));
+        self.graph
+            .ancestors(latents)
+            .iter()
+            .any(|node| self.graph.input(node, "pixels").is_some())
+    }
+
+    /// How many times the picture's side its largest pass has.
+    pub fn largest_factor(&self) -> f64 {
+        self.graph
+            .inputs()
+            .filter_map(|input| fill::factor(input.value))
+            .fold(1.0, f64::max)
     }
 
     /// What ComfyUI has for a placeholder; nothing while that is not known.
@@ -247,8 +285,14 @@ impl Workflow {
             .map(String::as_str)
     }
 
-    /// Notes what ComfyUI accepts in the inputs that hold a placeholder.
+    /// Notes what ComfyUI accepts in the inputs that hold a placeholder, and which of them it can do without.
     pub fn with_choices(mut self, installed: &Installed) -> Self {
+        let mut further = self.slots().skip(1).collect::<Vec<_>>().into_iter().rev();
+        self.needs_second_picture = further
+            .try_fold(self.graph.clone(), |graph, slot| {
+                slots::without(graph, slot, installed)
+            })
+            .is_none();
         for param in [Param::Model, Param::Sampler, Param::Scheduler] {
             let choices = self
                 .graph

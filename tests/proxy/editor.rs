@@ -5,7 +5,11 @@ use drawthru::workflow::editor;
 use crate::{graphs::*, prelude::*};
 
 fn converted(file: &Value) -> Value {
-    editor::convert(file, &installed()).unwrap().graph.0.into()
+    editor::convert(file, &installed(), &Default::default())
+        .unwrap()
+        .graph
+        .0
+        .into()
 }
 
 fn refusal(file: &Value) -> String {
@@ -359,4 +363,34 @@ fn check_refuses_what_comfyui_would_and_nothing_else() {
         "",
     );
     assert!(rig.cli(&["check"]).0);
+}
+
+#[tokio::test]
+async fn a_half_done_save_leaves_ours_drawing_and_a_typed_parameter_survives() {
+    let rig = Rig::bare("draw.max_side = 64");
+    rig.comfy
+        .world()
+        .saved
+        .insert("drawthru/wip.json".into(), with_mode(saved(&[]), 9, 2));
+    rig.write("workflows/wip.toml", "parameters.mood.default = 'warm'");
+    let rig = rig.run().await;
+    assert_has(
+        rig.say("/draw a fox").await.text,
+        &[
+            "Open picture",
+            "sdxl drew this, since the saved workflow wip",
+        ],
+    );
+    let typed = saved(&[(
+        6,
+        "CLIPTextEncode",
+        json!(["{{prompt}}, {{mood}} light"]),
+        &["clip<4.1"],
+    )]);
+    rig.comfy
+        .world()
+        .saved
+        .insert("drawthru/wip.json".into(), typed);
+    rig.say("/draw a fox --mood cold").await.link();
+    assert_eq!(rig.last_graph()["6"]["inputs"]["text"], "a fox, cold light");
 }

@@ -251,3 +251,52 @@ async fn the_caps_hold_for_everyone_and_for_the_defaults() {
         ])
     );
 }
+
+#[tokio::test]
+async fn image_keeps_the_options_and_loras_that_were_typed() {
+    let rig = Rig::prepare("")
+        .with_models(&["checkpoints/a_xl.safetensors", "loras/ink.safetensors"])
+        .run()
+        .await;
+    rig.will_call(&[(
+        "draw_picture",
+        json!({"prompt": "a fine fox", "width": 256, "sampler": "junk"}),
+    )]);
+    rig.say("/image a fox <lora:ink:0.7> --seed 5 --size 128x64")
+        .await
+        .link();
+    let sent = ["text", "seed", "width", "strength_model"].map(|name| rig.comfy.input(name));
+    assert_eq!(json!(sent), json!(["a fine fox", 5, 128, 0.7]));
+    rig.say("/image a fox --sze 4")
+        .await
+        .failed("no option --sze");
+    rig.say("/image a fox --seed x")
+        .await
+        .failed("--seed takes");
+}
+
+#[tokio::test]
+async fn a_cap_holds_for_a_second_pass_and_a_programs_zero_means_the_default() {
+    let rig = Rig::bare("draw.max_side = 256\ndraw.max_steps = 20");
+    rig.workflow(
+        "big",
+        &CHECKPOINT
+            .replace("{{width}}", "{{width*2}}")
+            .replace("\"{{steps}}\"", "30"),
+        "",
+    );
+    assert_has(
+        rig.cli(&["check"]).1,
+        &["fixed steps of 30, which draw.max_steps cannot lower"],
+    );
+    let rig = rig.run().await;
+    let body = json!({"prompt": "a", "width": 0, "height": 0, "cfg": 0, "seed": "random"});
+    assert_eq!(
+        status_of(rig.post("/v1/images/generations", &body)).await,
+        200
+    );
+    assert_eq!(
+        json!(["width", "height", "cfg"].map(|name| rig.comfy.input(name))),
+        json!([256, 128, 7.0])
+    );
+}

@@ -102,7 +102,11 @@ async fn an_unknown_model_gets_the_plainest_local_template_whose_files_are_there
         ],
     );
     assert_lacks(rig.last_graph(), &["Save", "TextGenerate"]);
-    rig.get("/drawthru/check").send().await.unwrap();
+    rig.comfy
+        .world()
+        .models
+        .push("loras/new.safetensors".into());
+    rig.say("/draw a fox <lora:new>").await.link();
     assert_eq!(rig.comfy.times_asked("/templates"), asked);
 
     let tool = rig.upstream.last().tool("draw_picture").cloned();

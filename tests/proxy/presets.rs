@@ -1,6 +1,9 @@
 //! Characters and styles.
 
-use crate::prelude::*;
+use crate::{
+    graphs::{basic, graph},
+    prelude::*,
+};
 
 const MIRA: &str = "kind = 'character'\naliases = ['the captain']\nprompt = 'm1ra, red hair'\nnegative = 'glasses'\n";
 
@@ -197,4 +200,45 @@ async fn many_presets_keep_the_tool_small() {
             .len()
             < 2400
     );
+}
+
+#[tokio::test]
+async fn a_name_or_a_text_inside_another_is_not_taken_for_it() {
+    let rig = Rig::prepare("");
+    rig.write("presets/mira.toml", MIRA);
+    rig.write(
+        "presets/old_mira.toml",
+        "kind = 'character'\nprompt = 'grey hair'",
+    );
+    rig.write("presets/ink.toml", "kind = 'style'\nprompt = 'ink'");
+    let rig = rig.run().await;
+    rig.say("/draw old Mira in pink --style ink").await.link();
+    assert_eq!(
+        text(&rig, "positive"),
+        "old Mira in pink. old Mira: grey hair. ink"
+    );
+}
+
+#[tokio::test]
+async fn a_reference_workflow_does_not_take_over_edits_and_an_upscaler_takes_no_style() {
+    let rig = cast(Rig::prepare("draw.style = 'ink'"));
+    let load = ("src", "LoadImage", json!({"image": "{{image}}"}));
+    let guide = (
+        "6",
+        "IPAdapterEncoder",
+        json!({"image": ["src", 0], "text": "{{prompt}}"}),
+    );
+    rig.workflow("a-story", &basic(&[load.clone(), guide]).to_string(), "");
+    rig.workflow(
+        "up",
+        &graph(&[load, ("2", "PreviewImage", json!({"images": ["src", 0]}))]).to_string(),
+        "",
+    );
+    let rig = rig.run().await;
+    for (said, workflow) in [("edit bluer", "sdxl-edit"), ("/draw --workflow up", "up")] {
+        let answer = rig
+            .chat(&[with_image(said, &data_url(&paint(8, 8, 0)))])
+            .await;
+        assert_eq!(rig.record(answer.link())["workflow"], workflow);
+    }
 }

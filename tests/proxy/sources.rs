@@ -146,12 +146,16 @@ async fn a_link_of_ours_is_a_source_in_any_chat() {
         user(&format!("edit a hat for {link}")),
         user(&format!("/draw a hat {link}")),
         user(&format!("/draw a hat --picture {link}")),
+        user(&format!("/draw a hat ![a frog]({link})")),
         with_image("edit a hat", link),
     ] {
         rig.chat(&[message]).await.link();
         assert_eq!(rig.take_uploads(), [rig.fetch(link).await]);
-        assert_lacks(rig.comfy.input("text"), &["http"]);
+        assert_lacks(rig.comfy.input("text"), &["http", "frog"]);
     }
+    rig.chat(&[with_image("/draw a hat --picture cat_1.png", link)])
+        .await
+        .failed("has no picture");
 }
 
 #[tokio::test]
@@ -423,4 +427,33 @@ fn import_numbers_the_pictures_and_leaves_one_alone_when_told_to() {
         rig.cli(&["import", &file, "--keep-picture", "z"]).1,
         &["has the id \"z\""],
     );
+}
+
+#[tokio::test]
+async fn one_edit_of_two_pictures_is_no_repeat_and_a_failure_after_a_picture_counts() {
+    let rig = one_slot().await;
+    let (photos, urls) = photos(2);
+    let night = |picture| {
+        (
+            "edit_picture",
+            json!({"prompt": "night", "picture": picture}),
+        )
+    };
+    rig.upstream.script(
+        move |request| match request.json.to_string().matches("Done:").count() {
+            done @ 0..2 => says(request, "", &[night(done + 1)]),
+            _ => says(request, "Done.", &[]),
+        },
+    );
+    rig.chat(&[with_images("x", &urls)]).await;
+    assert_eq!(rig.take_uploads(), photos);
+
+    let rig = one_slot().await;
+    rig.comfy.world().fails_on = Some("dragon");
+    rig.will_call(&[draw("a fox"), draw("a dragon")]);
+    let half = rig.say("x").await;
+    rig.will_call(&[("edit_picture", json!({"prompt": "wings"}))]);
+    rig.chat(&[user("x"), assistant(&half.text), user("y")])
+        .await
+        .failed("the last drawing failed");
 }

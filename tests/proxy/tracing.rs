@@ -428,3 +428,28 @@ fn the_nodes_of_other_apis_become_plain_ones_and_a_dropped_pass_is_told_of() {
     ]));
     assert_has(proposal.warnings.concat(), &["node again was left out"]);
 }
+
+#[test]
+fn a_node_that_names_files_is_an_output_whatever_it_is_called() {
+    let inputs = json!({"images": ["8", 0], "filename_prefix": "ComfyUI"});
+    let proposal = proposed(&basic(&[("9", "end_workflow", inputs)]));
+    assert_has(slots(&proposal), &["prompt=6"]);
+}
+
+#[test]
+fn of_two_joined_encoders_the_one_with_only_a_style_stays() {
+    let proposal = proposed(&basic(&[
+        (
+            "style",
+            "CLIPTextEncode",
+            json!({"text": "masterpiece, best quality, watercolour style"}),
+        ),
+        (
+            "both",
+            "ConditioningConcat",
+            json!({"conditioning_to": ["6", 0], "conditioning_from": ["style", 0]}),
+        ),
+        ("3", "KSampler", sampler(json!({"positive": ["both", 0]}))),
+    ]));
+    assert_has(slots(&proposal), &["prompt=6 "]);
+}

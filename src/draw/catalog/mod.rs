@@ -20,12 +20,11 @@ use futures_util::{
 };
 use own::Version;
 use reloaded::Reloaded;
-use serde_json::Value;
 pub use snapshot::CatalogSnapshot;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    comfy::{self, Comfy, Hosting, Saved},
+    comfy::{self, Comfy, Hosting, Listing, Saved},
     config,
     draw::preset::Preset,
     tasks::blocking,
@@ -55,7 +54,7 @@ struct Known {
     /// Counts the times that ComfyUI has been found to have other nodes or models.
     generation: u64,
     /// ComfyUI's model folders when `installed` was asked for. None when ComfyUI may since have been restarted.
-    listing: Option<Vec<Value>>,
+    listing: Option<Listing>,
     /// Whether `installed` must be asked for again, even if the listing is the same.
     is_due: bool,
     /// What the last search through the templates gave that came to its end.
@@ -174,12 +173,19 @@ impl Catalog {
         Ok(())
     }
 
-    async fn ask_for_models(&self, listing: Vec<Value>) -> Result<(), comfy::Error> {
+    async fn ask_for_models(&self, listing: Listing) -> Result<(), comfy::Error> {
         let earlier = self.known().installed.clone();
         let installed = Arc::new(self.comfy.installed(earlier.as_deref()).await?);
-        let is_same = self.known().listing.as_ref() == Some(&listing)
-            && earlier.is_some_and(|earlier| earlier.class_count() == installed.class_count());
-        let failure = if is_same {
+        let has_same_classes =
+            earlier.is_some_and(|earlier| earlier.class_count() == installed.class_count());
+        let is_same = has_same_classes && self.known().listing.as_ref() == Some(&listing);
+        let has_same_models = has_same_classes
+            && self
+                .known()
+                .listing
+                .as_ref()
+                .is_some_and(|old| old.has_models_of(&listing));
+        let failure = if has_same_models {
             None
         } else {
             self.search_templates(&installed).await.err()
@@ -227,7 +233,12 @@ impl Catalog {
             .map(fetch)
             .buffer_unordered(TEMPLATES_AT_ONCE);
         while let Some((file, listed)) = files.next().await {
-            let Some(file) = file? else { continue };
+            let file = match file {
+                Ok(Some(file)) => file,
+                // One template that cannot be had must not cost the others.
+                Ok(None) | Err(comfy::Error::Status { .. }) => continue,
+                Err(error) => return Err(error),
+            };
             let installed = installed.clone();
             search = blocking(move || {
                 search.consider(listed, &import::read(&file).unwrap_or_default(), &installed);

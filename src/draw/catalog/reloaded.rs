@@ -68,7 +68,7 @@ impl<Stamp: PartialEq + Clone, T> Reloaded<Stamp, T> {
     }
 
     /// Each name, and its thing unless no version has ever loaded.
-    pub(super) fn iter(&self) -> impl Iterator<Item = (&str, Option<&T>)> + Clone {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&str, Option<&T>)> {
         self.0
             .iter()
             .map(|(name, entry)| (name.as_str(), entry.value.as_ref()))
@@ -81,6 +81,14 @@ impl<Stamp: PartialEq + Clone, T> Reloaded<Stamp, T> {
             .iter()
             .find(|(other, _)| other.to_lowercase() == name.to_lowercase())?;
         Some((&entry.stamp, entry.value.as_ref()?))
+    }
+
+    /// The names of which no version has loaded.
+    pub(super) fn never_loaded(&self) -> Vec<String> {
+        self.iter()
+            .filter(|(_, value)| value.is_none())
+            .map(|(name, _)| name.into())
+            .collect()
     }
 
     pub(super) fn faults(&self) -> impl Iterator<Item = String> {

@@ -20,6 +20,8 @@ pub struct CatalogSnapshot {
     pub presets: Vec<Preset>,
     /// The names of the presets of which no version has loaded.
     pub broken_presets: Vec<String>,
+    /// Likewise of the workflows that are saved in ComfyUI.
+    pub broken_saved: Vec<String>,
     pub tools: Vec<Tool>,
     /// Why workflows of the user's could not be loaded.
     pub faults: Vec<String>,
@@ -51,7 +53,10 @@ impl CatalogSnapshot {
 
     /// The workflows that may take an order of this kind without being named, the default first.
     pub fn defaults_for(&self, kind: Kind) -> impl Iterator<Item = &Workflow> + Clone {
-        let is_default = move |workflow| kind == Kind::Edit && self.is_default_edit(workflow);
+        let is_default = move |workflow: &Workflow| {
+            kind == Kind::Edit
+                && (self.is_default_edit(workflow) || workflow.kind() == Kind::Guided)
+        };
         self.workflows
             .iter()
             .filter(move |workflow| workflow.kind() == kind || is_default(workflow))
@@ -90,7 +95,7 @@ impl CatalogSnapshot {
         let mut why = match (self.faults.first(), kind) {
             (Some(fault), _) => return fault.clone(),
             (None, Kind::MaskedEdit) => return "none has a {{mask}}. Add an SD 1.5 or SDXL checkpoint, or an inpainting workflow".into(),
-            (None, Kind::Edit | Kind::Special) => {
+            (None, Kind::Edit | Kind::Guided | Kind::Special) => {
                 return "none takes just an {{image}} and a prompt, so a picture can be drawn anew but not edited".into();
             }
             (None, Kind::Draw) => {
@@ -112,9 +117,11 @@ impl CatalogSnapshot {
     }
 
     pub fn has_saved(&self) -> bool {
-        self.workflows
-            .iter()
-            .any(|workflow| workflow.origin == Origin::Saved)
+        !self.broken_saved.is_empty()
+            || self
+                .workflows
+                .iter()
+                .any(|workflow| workflow.origin == Origin::Saved)
     }
 }
 
@@ -141,17 +148,15 @@ impl Known {
             .faults()
             .chain(self.sidecars.faults())
             .chain(self.saved.faults());
-        let presets = self.presets.iter();
         let mut snapshot = CatalogSnapshot {
             workflows: Vec::new(),
-            presets: presets
-                .clone()
+            presets: self
+                .presets
+                .iter()
                 .filter_map(|(_, preset)| preset.cloned())
                 .collect(),
-            broken_presets: presets
-                .filter(|(_, preset)| preset.is_none())
-                .map(|(name, _)| name.into())
-                .collect(),
+            broken_presets: self.presets.never_loaded(),
+            broken_saved: self.saved.never_loaded(),
             tools: Vec::new(),
             faults: faults.chain(self.folder_fault.clone()).collect(),
             preset_faults: self
@@ -193,13 +198,9 @@ impl Known {
             sidecars.contains_key(&workflow.name)
                 || named.flatten().any(|name| workflow.is_named(name))
         };
-        // Were ours to draw in place of a workflow that is broken, the user would get a picture and not the reason.
-        let is_broken = self.folder_fault.is_some()
-            || self
-                .files
-                .iter()
-                .chain(self.saved.iter())
-                .any(|(_, own)| own.is_none());
+        // Were ours to draw in place of a file that is broken, the user would get a picture and not the reason. What is
+        // saved in ComfyUI may be only half done, so there they get both.
+        let is_broken = self.folder_fault.is_some() || !self.files.never_loaded().is_empty();
         let fills_in = |kind| {
             !workflows.iter().any(|own| own.kind() == kind) && (kind != Kind::Draw || !is_broken)
         };

@@ -1,6 +1,6 @@
 //! The characters and the style that apply to one order.
 
-use std::{ops::Range, path::Path};
+use std::{cmp::Reverse, collections::HashSet, ops::Range, path::Path};
 
 use super::{Notes, Terms};
 use crate::{
@@ -32,6 +32,23 @@ fn refuse_broken(
     }
 }
 
+/// The characters in the order in which the prompt names them. "Old Mira" does not name Mira too.
+fn mentioned(snapshot: &CatalogSnapshot, mut prompt: Haystack) -> Vec<(Range<usize>, &Preset)> {
+    let all = snapshot.presets_of(PresetKind::Character);
+    let mut names: Vec<_> = all
+        .flat_map(|preset| preset.names().map(move |name| (name, preset)))
+        .collect();
+    names.sort_by_key(|(name, _)| Reverse(name.len()));
+    let mut found: Vec<_> = names
+        .into_iter()
+        .filter_map(|(name, preset)| Some((prompt.take(name)?, preset)))
+        .collect();
+    found.sort_by_key(|(place, _)| place.start);
+    let mut seen = HashSet::new();
+    found.retain(|(_, preset)| seen.insert(&preset.name));
+    found
+}
+
 impl<'s> Cast<'s> {
     pub(super) fn of(
         snapshot: &'s CatalogSnapshot,
@@ -41,15 +58,7 @@ impl<'s> Cast<'s> {
     ) -> Result<Self, Error> {
         let haystack = Haystack::new(prompt);
         refuse_broken(snapshot, |name| haystack.find(name).is_some())?;
-        let mention = |preset: &'s Preset| {
-            let places = preset.names().filter_map(|name| haystack.find(name));
-            Some((places.min_by_key(|place| place.start)?, preset))
-        };
-        let mut characters: Vec<_> = snapshot
-            .presets_of(PresetKind::Character)
-            .filter_map(mention)
-            .collect();
-        characters.sort_by_key(|(place, _)| place.start);
+        let characters = mentioned(snapshot, haystack);
         let mut cast = Self {
             characters,
             style: None,
@@ -107,6 +116,12 @@ impl<'s> Cast<'s> {
         Ok(self.chosen_style.is_some())
     }
 
+    /// For a workflow that takes no words. The conversation keeps its style.
+    pub(super) fn dismiss(&mut self) {
+        self.characters.clear();
+        self.style = None;
+    }
+
     /// The characters, and then the style.
     pub(super) fn presets(&self) -> impl Iterator<Item = &'s Preset> {
         self.characters
@@ -128,9 +143,11 @@ impl<'s> Cast<'s> {
     /// `words` with each character's looks after it, under the name that it has there, and then the style. A style that
     /// has `{{prompt}}` goes around the rest.
     pub(super) fn prompt(&self, words: &str) -> String {
+        let written = Haystack::new(words);
         let mut prompt = words.to_owned();
         let add = |prompt: &mut String, label: &str, text: &str| {
-            if !prompt.contains(text.trim()) {
+            // A model may have written it out already.
+            if !text.trim().is_empty() && written.find(text).is_none() {
                 *prompt = format!(
                     "{}. {label}{}",
                     prompt.trim_end_matches(['.', ',', ' ', '\n']),

@@ -103,19 +103,27 @@ impl Recipe {
             ..Notes::default()
         };
         let (words, tagged) = loras::take_tags(&order.prompt)?;
-        let cast = Cast::of(snapshot, terms, &words, &mut notes)?;
+        let mut cast = Cast::of(snapshot, terms, &words, &mut notes)?;
         let workflow = workflow::choose(snapshot, terms, &cast, &mut notes)?;
-        if workflow.uses(Param::Prompt) && words.trim().is_empty() {
-            return Err(Error::NoPrompt);
+        match (workflow.uses(Param::Prompt), words.trim().is_empty()) {
+            (true, true) => return Err(Error::NoPrompt),
+            (true, false) => {}
+            (false, is_empty) => {
+                cast.dismiss();
+                if !is_empty && order.writer == Writer::Person {
+                    notes.remarks.push(format!(
+                        "the workflow {} takes no words, so yours had no effect",
+                        workflow.name
+                    ));
+                }
+            }
         }
-        if !workflow.uses(Param::Prompt)
-            && !words.trim().is_empty()
-            && order.writer == Writer::Person
+        if let Some(broken) = snapshot.broken_saved.first()
+            && workflow.is_ours()
+            && order.workflow.is_none()
         {
-            notes.remarks.push(format!(
-                "the workflow {} takes no words, so yours had no effect",
-                workflow.name
-            ));
+            let name = &workflow.name;
+            notes.remarks.push(format!("{name} drew this, since the saved workflow {broken} cannot be used; \"drawthru check\" says why"));
         }
         let (prompt, in_presets) = loras::take_tags(&cast.prompt(&words))?;
         let wanted = cast

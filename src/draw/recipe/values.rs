@@ -19,7 +19,8 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// What a number may be. A workflow's own default always may, unless a limit has been set.
+    /// What a number may be. A workflow's own default always may, unless a limit has been set. The limit of a side holds for
+    /// the largest pass.
     pub(in crate::draw) fn range(self, param: Param, workflow: &Workflow) -> (f64, f64) {
         let (least, most, limit): (f64, f64, _) = match param {
             Param::Width | Param::Height => (64.0, 4096.0, self.side),
@@ -28,7 +29,16 @@ impl Limits {
             _ => (0.05, 1.0, None),
         };
         let default = default_number(param, workflow);
-        let most = limit.map_or(most.max(default), |limit| limit.get().into());
+        let factor = || {
+            if param == Param::Steps {
+                1.0
+            } else {
+                workflow.largest_factor()
+            }
+        };
+        let most = limit.map_or(most.max(default), |limit| {
+            (f64::from(limit.get()) / factor()).floor()
+        });
         (least.min(default).min(most), most)
     }
 

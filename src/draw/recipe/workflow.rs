@@ -65,6 +65,7 @@ pub(super) fn choose<'s>(
         .first()
         .is_some_and(|first| snapshot.is_default_edit(first))
     {
+        prefer(&mut candidates, |workflow| workflow.kind() != Kind::Guided);
         prefer(&mut candidates, |workflow| {
             workflow.slots().count() >= terms.sources.len()
         });
@@ -149,7 +150,7 @@ fn named<'s>(
         Kind::MaskedEdit => workflow.uses(Param::Mask),
         _ if writer == Writer::Person => true,
         Kind::Draw => workflow.purpose() == Purpose::Draw,
-        Kind::Edit | Kind::Special => workflow.purpose() == Purpose::Edit,
+        Kind::Edit | Kind::Guided | Kind::Special => workflow.purpose() == Purpose::Edit,
     };
     let endings = if writer == Writer::Person {
         &[][..]

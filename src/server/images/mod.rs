@@ -213,7 +213,7 @@ impl Job {
         let call = Call {
             id: Call::new_id(),
             name: tool::name_for(purpose).into(),
-            arguments: json!({"prompt": finished.prompt}).to_string(),
+            arguments: json!({"prompt": finished.order.prompt}).to_string(),
             result: finished.tool_result(),
             signature: None,
         };

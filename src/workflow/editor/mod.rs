@@ -18,7 +18,7 @@ use file::{Mode, Node, Sheet, items};
 use links::Feed;
 use serde_json::{Map, Value, json};
 
-use super::{Graph, Installed, MAX_BYTES, class::Entry};
+use super::{Graph, Installed, MAX_BYTES, Parameters, class::Entry};
 
 const MAX_DEPTH: usize = 32;
 /// Subgraphs multiply, so a small file can unfold to any size. Each link that is followed and each byte that is written
@@ -78,13 +78,18 @@ struct Scope<'a> {
 
 struct Converter<'a> {
     installed: &'a Installed,
+    declared: &'a Parameters,
     subgraphs: &'a HashMap<&'a str, Sheet<'a>>,
     scopes: Vec<Scope<'a>>,
     work: Cell<usize>,
 }
 
-/// The API graph of an editor file.
-pub fn convert(file: &Value, installed: &Installed) -> Result<Converted, Error> {
+/// The API graph of an editor file. Placeholders stay as they were typed, those of `declared` too.
+pub fn convert(
+    file: &Value,
+    installed: &Installed,
+    declared: &Parameters,
+) -> Result<Converted, Error> {
     let root = Sheet::read(file);
     let definitions = items(&file["definitions"]["subgraphs"]).iter();
     let subgraphs = definitions
@@ -92,6 +97,7 @@ pub fn convert(file: &Value, installed: &Installed) -> Result<Converted, Error> 
         .collect();
     let mut converter = Converter {
         installed,
+        declared,
         subgraphs: &subgraphs,
         scopes: vec![Scope {
             sheet: &root,
@@ -191,7 +197,7 @@ impl<'a> Converter<'a> {
         let sent = |name: &str, typed: &Value| match typed {
             Value::String(typed) if is_dynamic(name) => self
                 .spend(typed.len())
-                .map(|()| text::resolve(typed).into()),
+                .map(|()| text::resolve(typed, self.declared).into()),
             Value::String(typed) if name == "filename_prefix" => self
                 .spend(typed.len())
                 .map(|()| text::file_name(typed).into()),

@@ -1,10 +1,10 @@
 //! What the editor does to a prompt box when it queues a job.
 
-use crate::workflow::fill;
+use crate::workflow::{Parameters, fill};
 
 /// The text as ComfyUI would be sent it: with no comments, the first of each `{this|that}`, and `\{` as `{`. The editor
 /// would make `prompt` of `{{prompt}}` too, but whoever typed that meant a placeholder, so it stays.
-pub(super) fn resolve(typed: &str) -> String {
+pub(super) fn resolve(typed: &str, declared: &Parameters) -> String {
     let typed = without_comments(typed);
     let mut resolved = String::new();
     // The open braces, and the depth of the outermost that is past its first choice.
@@ -12,7 +12,7 @@ pub(super) fn resolve(typed: &str) -> String {
     let mut skipping_at = None;
     let mut rest = typed.as_str();
     while let Some(first) = rest.chars().next() {
-        let length = match (first, fill::leading_placeholder(rest)) {
+        let length = match (first, fill::leading_placeholder(rest, declared)) {
             (_, Some(placeholder)) => placeholder.len(),
             ('\\', _) => rest.chars().take(2).map(char::len_utf8).sum(),
             _ => first.len_utf8(),
@@ -108,7 +108,7 @@ mod tests {
             (r"\{\{prompt\}\}", "{{prompt}}"),
         ];
         for (typed, sent) in rows {
-            assert_eq!(resolve(typed), sent);
+            assert_eq!(resolve(typed, &Parameters::new()), sent);
         }
     }
 

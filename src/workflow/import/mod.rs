@@ -85,7 +85,11 @@ pub struct Proposal {
 pub fn propose(file: &Value, context: &Context) -> Result<Proposal, Error> {
     if editor::is_editor_file(file) {
         trace(
-            editor::convert(file, context.installed.ok_or(Error::NeedsComfy)?)?,
+            editor::convert(
+                file,
+                context.installed.ok_or(Error::NeedsComfy)?,
+                &context.parameters,
+            )?,
             context,
         )
     } else {

@@ -25,7 +25,13 @@ fn active_branch<'g>(graph: &'g Graph, node: &'g str) -> Option<&'g Value> {
 }
 
 fn saves(graph: &Graph, node: &str) -> bool {
+    // Whatever it is called, a node that names files saves them. One with a frame rate saves a video.
+    let names_files = graph.input(node, "filename_prefix").is_some()
+        && ["fps", "frame_rate"]
+            .iter()
+            .all(|rate| graph.input(node, rate).is_none());
     graph.class(node).to_lowercase().contains("save")
+        || names_files
         || graph
             .input(node, "image_output")
             .is_some_and(|mode| mode == "Save")

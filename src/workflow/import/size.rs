@@ -14,6 +14,9 @@ const SIDES: [Param; 2] = [Param::Width, Param::Height];
 /// What nodes put before "width" and "height".
 const PREFIXES: [&str; 4] = ["", "empty_latent_", "resize_type.", "target_"];
 
+/// Many sizes may come from one node, so only this many of its inputs are looked at.
+const MOST_INPUTS: usize = 32;
+
 /// The width and the height of one node.
 #[derive(PartialEq)]
 struct Size {
@@ -39,8 +42,12 @@ fn selected_side(graph: &Graph, (node, output): (&str, u64)) -> Option<f64> {
 
 /// The side that a node pack's chooser gives: from a choice such as "832 x 1216 (portrait)", or from its own boxes.
 fn chosen_side(graph: &Graph, node: &str, side: Param) -> Option<f64> {
-    let in_choice = graph.inputs_of(node).find_map(|input| {
-        let (before, after) = input.value.as_str()?.split_once(['x', '×'])?;
+    let in_choice = graph.inputs_of(node).take(MOST_INPUTS).find_map(|input| {
+        let (before, after) = input
+            .value
+            .as_str()
+            .filter(|choice| choice.len() < 100)?
+            .split_once(['x', '×'])?;
         let is_not_digit = |c: char| !c.is_ascii_digit();
         let width = before
             .trim_end()
@@ -70,6 +77,7 @@ fn origin(graph: &Graph, mut slot: Slot, side: Param) -> Option<(Slot, f64)> {
         let (node, output) = link(value)?;
         let mut links = graph
             .inputs_of(node)
+            .take(MOST_INPUTS)
             .filter(|input| link(input.value).is_some());
         if let Some(selected) = selected_side(graph, (node, output)) {
             return Some((slot, selected));

@@ -82,6 +82,8 @@ struct TextBox {
     example: Option<Rc<str>>,
     /// The other boxes that are joined to it.
     fixed: Vec<Slot>,
+    /// By its title, or by having nothing but words of praise.
+    looks_fixed: bool,
 }
 
 impl TextBox {
@@ -230,12 +232,20 @@ fn text_box(graph: &Graph, encoder: &Slot, side: Side) -> TextBox {
             .as_str()
             .is_some_and(|text| text.contains(char::is_alphabetic))
     });
+    let title = graph
+        .title(&own.0)
+        .chars()
+        .take(100)
+        .collect::<String>()
+        .to_lowercase();
+    let example = graph.input(&own.0, &own.1).and_then(|value| value.as_str());
+    let is_boilerplate =
+        |clause: &str| clause.len() < 40 && BOILERPLATE.iter().any(|word| clause.contains(word));
     TextBox {
+        looks_fixed: FIXED_TITLES.iter().any(|word| title.contains(word))
+            || example.is_some_and(|text| text.split(',').take(32).all(is_boilerplate)),
         encoder: encoder.0.clone(),
-        example: graph
-            .input(&own.0, &own.1)
-            .and_then(|value| value.as_str())
-            .map(Rc::from),
+        example: example.map(Rc::from),
         slot: own,
         fixed: boxes.into_iter().map(slot).collect(),
     }
@@ -251,16 +261,17 @@ fn are_alike(one: &str, other: &str) -> bool {
     2 * one.intersection(&other).count() >= one.len().max(other.len())
 }
 
-/// Of several texts the longest is taken for the description, and the others for styles or regions.
+/// Of several texts that do not look fixed, the longest is taken for the description, and the others for regions.
 fn longest<'b>(boxes: impl IntoIterator<Item = &'b TextBox>) -> Option<&'b TextBox> {
-    boxes.into_iter().min_by_key(|text_box| {
-        std::cmp::Reverse(
-            text_box
-                .example
-                .as_ref()
-                .map_or(usize::MAX, |text| text.len()),
-        )
-    })
+    let length = |text_box: &TextBox| {
+        text_box
+            .example
+            .as_ref()
+            .map_or(usize::MAX, |text| text.len())
+    };
+    boxes
+        .into_iter()
+        .min_by_key(|text_box| (text_box.looks_fixed, std::cmp::Reverse(length(text_box))))
 }
 
 /// One side's boxes, for each pass.

@@ -186,7 +186,8 @@ impl Search {
 /// The template as a workflow with the user's files. An error continues the sentence "its template NAME".
 fn workflow_of(listed: &Listed, file: &Value, installed: &Installed) -> Result<Workflow, String> {
     let unusable = |why: &dyn ToString| format!("cannot be used: {}", why.to_string());
-    let mut converted = editor::convert(file, installed).map_err(|why| unusable(&why))?;
+    let mut converted =
+        editor::convert(file, installed, &Default::default()).map_err(|why| unusable(&why))?;
     turn_off_enhancers(&mut converted.graph);
     let context = import::Context {
         installed: Some(installed),
@@ -227,7 +228,7 @@ fn workflow_of(listed: &Listed, file: &Value, installed: &Installed) -> Result<W
     if let Some(flaw) = workflow.flaws(installed).first() {
         return Err(unusable(flaw));
     }
-    if !matches!(workflow.kind(), Kind::Draw | Kind::Edit) {
+    if !workflow.uses(Param::Prompt) || workflow.kind() == Kind::MaskedEdit {
         return Err("needs a mask, or takes no prompt".into());
     }
     workflow.name = workflow
