@@ -12,11 +12,11 @@ use drawthru::{
 use serde_json::json;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-        if let Typed::Order(order) = command::read(text) {
+    if let Typed::Order(order) = command::read(text) {
         assert!(!order.prompt.is_empty() || order.workflow.is_some());
         let _ = loras::take_tags(&order.prompt);
     }
-let body = json!({"messages": [{"role": "user", "content": text}]}).to_string();
+    let body = json!({"messages": [{"role": "user", "content": text}]}).to_string();
     let request = Request::parse(body.into()).unwrap();
     for sender in [Sender::SillyTavern, Sender::Other] {
         if let Some(command) = words::unanswered_command(&request, sender) {
