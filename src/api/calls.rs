@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::HashMap};
 use serde_json::{Value, value::RawValue};
 
 use super::ToolCall;
-use crate::wire::json::Text;
+use crate::wire::json::{self, Json, Text};
 
 /// A piece of a call, or all of one.
 #[derive(Default)]
@@ -18,6 +18,33 @@ pub struct Piece<'a> {
     pub signature: Option<Value>,
     /// In an answer that is not streamed, each piece is a call of its own.
     pub is_whole: bool,
+}
+
+impl<'a> Piece<'a> {
+    /// Reads an element of `tool_calls`.
+    pub(super) fn of_call(call: Json<'a>) -> Self {
+        let function = call.get("function");
+        let arguments = match function.and_then(|function| function.get("arguments")) {
+            None => Cow::Borrowed(&[][..]),
+            Some(arguments) => match arguments.text() {
+                Some(text) => Cow::Borrowed(text.escaped()),
+                // Some servers send the object itself.
+                None => Cow::Owned(json::escape(&arguments.raw_text())),
+            },
+        };
+        Self {
+            index: call.number_at("index"),
+            id: call.text_at("id").decode(),
+            name: function
+                .map_or(Text::default(), |function| function.text_at("name"))
+                .decode(),
+            arguments,
+            signature: call
+                .get("extra_content")
+                .and_then(|extra| serde_json::from_slice(extra.raw()).ok()),
+            is_whole: false,
+        }
+    }
 }
 
 /// Whose the tools of a request are.

@@ -3,11 +3,18 @@
 
 pub mod calls;
 pub mod completions;
+mod dialect;
+mod messages;
 mod reasoning;
+mod request;
+mod usage;
 
 use bytes::Bytes;
+pub use dialect::{Close, Decoder, Dialect, Drawn, Frame, FrameKind, Keeper, Writer};
 pub use reasoning::{Reasoning, ThoughtField};
+pub use request::{LONGEST_MODEL, Request, Turn, Unreadable, model_in};
 use serde_json::Value;
+pub use usage::Usage;
 
 use crate::wire::json::Text;
 
@@ -31,7 +38,7 @@ pub enum Framing {
 #[derive(Clone, Copy)]
 pub enum Part<'a> {
     Text(Text<'a>),
-    /// With its URL, which may hold its data.
+    /// With its URL, which may hold its data, or with its bare base64.
     Image(Text<'a>),
     /// Audio, a file, or anything else that we leave alone.
     Other,
@@ -70,7 +77,7 @@ pub struct Edits<'a> {
     /// By the turn's index.
     pub turns: Vec<(usize, TurnEdit<'a>)>,
     pub appended: Vec<Message<'a>>,
-    /// Schemas to put after the client's own.
+    /// Schemas to put after the client's own, in the form that chat completions have.
     pub tools: &'a [Bytes],
     /// The tool that the model must call.
     pub forced_tool: Option<&'a str>,
@@ -136,7 +143,7 @@ pub enum Event<'a> {
     /// Blocks of reasoning that are not plain text, as raw JSON.
     ThoughtBlocks(&'a [u8]),
     Call(calls::Piece<'a>),
-    Usage(completions::Usage),
+    Usage(Usage),
     Finish(Finish),
     /// The server's error, as it wrote it.
     Error(&'a str),

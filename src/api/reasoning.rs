@@ -6,12 +6,34 @@ use serde_json::{Map, Value};
 
 const BLOCKS: &str = "reasoning_details";
 
-/// The name of a field that holds reasoning as text.
+/// A field that holds reasoning as text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ThoughtField(pub(super) &'static str);
+pub enum ThoughtField {
+    ReasoningContent,
+    Reasoning,
+    Thinking,
+    ReasoningText,
+    Summary,
+}
 
 impl ThoughtField {
-    pub(super) const ALL: [Self; 2] = [Self("reasoning_content"), Self("reasoning")];
+    const ALL: [Self; 5] = [
+        Self::ReasoningContent,
+        Self::Reasoning,
+        Self::Thinking,
+        Self::ReasoningText,
+        Self::Summary,
+    ];
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::ReasoningContent => "reasoning_content",
+            Self::Reasoning => "reasoning",
+            Self::Thinking => "thinking",
+            Self::ReasoningText => "reasoning_text",
+            Self::Summary => "summary_text",
+        }
+    }
 }
 
 /// The reasoning fields of one assistant message. Picture records store them in this form.
@@ -28,7 +50,7 @@ impl Reasoning {
 
     pub fn text_in(&self, field: ThoughtField) -> &str {
         self.0
-            .get(field.0)
+            .get(field.name())
             .and_then(Value::as_str)
             .unwrap_or_default()
     }
@@ -44,9 +66,9 @@ impl Reasoning {
 
     /// An empty text that was sent is sent back too.
     pub fn add_text(&mut self, field: ThoughtField, more: &str) {
-        match self.0.get_mut(field.0) {
+        match self.0.get_mut(field.name()) {
             Some(Value::String(text)) => text.push_str(more),
-            _ => drop(self.0.insert(field.0.into(), more.into())),
+            _ => drop(self.0.insert(field.name().into(), more.into())),
         }
     }
 

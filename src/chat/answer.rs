@@ -9,17 +9,9 @@ use super::{
     markup,
 };
 use crate::{
-    api::{
-        Activity, EndedBy, Finish, Framing, Keep,
-        completions::{Frame, StreamWriter, Usage, WholeWriter},
-    },
+    api::{Activity, Close, Drawn, EndedBy, Finish, Frame, Framing, Keep, Request, Usage, Writer},
     wording::user::PROGRESS,
 };
-
-enum Writer {
-    Stream(StreamWriter),
-    Whole(Box<WholeWriter>),
-}
 
 /// The form in which the client is told what it waits for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,7 +24,8 @@ pub enum ProgressForm {
 
 /// It starts as the upstream's, and only ever becomes more ours: see [`Author`].
 pub struct Answer {
-    writer: Writer,
+    writer: Box<dyn Writer>,
+    framing: Framing,
     author: Author,
     /// What the client shows since our last block. The next block must first close whatever this leaves open.
     since_block: String,
@@ -44,17 +37,15 @@ pub struct Answer {
     /// Notes that go before the model's next output, and are void if there is none.
     preface: Vec<String>,
     usage: Usage,
+    pictures: Vec<Drawn>,
 }
 
 impl Answer {
     /// `lead_in` is what the client shows before the answer.
-    pub fn new(framing: Framing, model: &str, lead_in: String) -> Self {
-        let writer = match framing {
-            Framing::Stream => Writer::Stream(StreamWriter::new(model)),
-            Framing::Whole => Writer::Whole(Box::new(WholeWriter::new(model))),
-        };
+    pub fn new(request: &Request, framing: Framing, lead_in: String) -> Self {
         Self {
-            writer,
+            writer: request.dialect.writer(request, framing),
+            framing,
             author: Author::Upstream,
             since_block: lead_in,
             is_mid_thought: false,
@@ -62,6 +53,7 @@ impl Answer {
             status: None,
             preface: Vec::new(),
             usage: Usage::default(),
+            pictures: Vec::new(),
         }
     }
 
@@ -74,10 +66,7 @@ impl Answer {
     }
 
     pub fn framing(&self) -> Framing {
-        match self.writer {
-            Writer::Stream(_) => Framing::Stream,
-            Writer::Whole(_) => Framing::Whole,
-        }
+        self.framing
     }
 
     pub fn author(&self) -> Author {
@@ -100,55 +89,43 @@ impl Answer {
     }
 
     /// A server that streams unasked does so without us too, so an answer that is still its own follows it.
-    pub fn follow_stream(&mut self, model: &str) {
-        if self.author == Author::Upstream && self.framing() == Framing::Whole {
-            self.writer = Writer::Stream(StreamWriter::new(model));
+    pub fn follow_stream(&mut self, request: &Request) {
+        if self.author == Author::Upstream && self.framing == Framing::Whole {
+            self.framing = Framing::Stream;
+            self.writer = request.dialect.writer(request, self.framing);
         }
     }
 
-    /// A new attempt would tell the client a second time who speaks.
+    /// A new attempt would open the answer a second time.
     pub fn prepare_for_retry(&mut self) {
-        if matches!(&self.writer, Writer::Stream(stream) if stream.has_role()) {
+        if self.writer.has_opened() {
             self.join_in();
         }
     }
 
     /// What a stream has to send now.
     pub fn take(&mut self) -> Bytes {
-        match &mut self.writer {
-            Writer::Stream(stream) => stream.take(),
-            Writer::Whole(_) => Bytes::new(),
-        }
+        self.writer.take()
     }
 
     /// Writes a frame of the upstream's as it came.
     pub fn pass(&mut self, raw: &[u8], frame: Frame) {
-        if let Writer::Stream(stream) = &mut self.writer {
-            stream.pass(raw, frame);
-        }
+        self.writer.pass(raw, frame);
     }
 
     /// Writes what is to be kept of a frame of the upstream's.
     pub fn rewrite(&mut self, raw: &[u8], keep: &Keep) {
-        if let Writer::Stream(stream) = &mut self.writer {
-            stream.rewrite(
-                raw,
-                keep,
-                if self.author == Author::Us {
-                    EndedBy::Us
-                } else {
-                    EndedBy::Upstream
-                },
-            );
-        }
+        let ended_by = if self.author == Author::Us {
+            EndedBy::Us
+        } else {
+            EndedBy::Upstream
+        };
+        self.writer.rewrite(raw, keep, ended_by);
     }
 
     fn write(&mut self, text: &str) {
         self.join_in();
-        match &mut self.writer {
-            Writer::Stream(stream) => stream.text(text),
-            Writer::Whole(whole) => whole.text(text),
-        }
+        self.writer.text(text);
     }
 
     /// A picture or a note, in a paragraph of its own.
@@ -175,20 +152,20 @@ impl Answer {
         }
     }
 
-    /// Only a stream can have an attachment.
-    pub fn attach(&mut self, data_url: &str) {
-        if let Writer::Stream(stream) = &mut self.writer {
-            stream.attach(data_url);
-        }
+    /// Puts a picture beside the text.
+    pub fn attach(&mut self, picture: &Drawn, data_url: &str) {
+        self.writer.attach(picture, data_url);
+    }
+
+    /// Has the ending name a picture.
+    pub fn list(&mut self, picture: Drawn) {
+        self.pictures.push(picture);
     }
 
     /// Tells of a step that is too slight for a line of reasoning, to a client that has a status line.
     pub fn status(&mut self, line: &str) {
-        if let Writer::Stream(stream) = &mut self.writer
-            && self.progress_form == ProgressForm::Status
-            && self.status.as_deref() != Some(line)
-        {
-            stream.status(line, Activity::Ongoing);
+        if self.progress_form == ProgressForm::Status && self.status.as_deref() != Some(line) {
+            self.writer.status(line, Activity::Ongoing);
             self.status = Some(line.to_owned());
             self.join_in();
         }
@@ -196,23 +173,21 @@ impl Answer {
 
     /// Takes the status line away, if there is one.
     pub fn end_status(&mut self) {
-        if let (Some(line), Writer::Stream(stream)) = (self.status.take(), &mut self.writer) {
-            stream.status(&line, Activity::Over);
+        if let Some(line) = self.status.take() {
+            self.writer.status(&line, Activity::Over);
         }
     }
 
     /// Writes a line of progress. An answer that is not streamed has none.
     pub fn progress(&mut self, line: &str) {
         self.status(line);
-        if let Writer::Stream(stream) = &mut self.writer
-            && self.progress_form == ProgressForm::Reasoning
-        {
+        if self.framing == Framing::Stream && self.progress_form == ProgressForm::Reasoning {
             let start = if std::mem::take(&mut self.is_mid_thought) {
                 "\n"
             } else {
                 ""
             };
-            stream.thought(&format!("{start}{PROGRESS}{line}\n"));
+            self.writer.progress(&format!("{start}{PROGRESS}{line}\n"));
             self.join_in();
         }
     }
@@ -222,18 +197,11 @@ impl Answer {
         if mode != Mode::Live {
             self.end_status();
             self.say_preface();
-            match &mut self.writer {
-                Writer::Stream(stream) if mode == Mode::Gathered => {
-                    stream.reasoning(&round.reasoning)
-                }
-                Writer::Stream(_) => {}
-                Writer::Whole(whole) => whole.reasoning(&round.reasoning),
+            if mode == Mode::Gathered {
+                self.writer.reasoning(&round.reasoning);
             }
             self.write(&round.text);
-            match &mut self.writer {
-                Writer::Stream(stream) => stream.calls(&round.theirs),
-                Writer::Whole(whole) => whole.calls(&round.theirs),
-            }
+            self.writer.calls(&round.theirs);
         }
         self.since_block = continued(&self.since_block, &round.text).into_owned();
     }
@@ -249,35 +217,20 @@ impl Answer {
 
     /// Has the answer report its usage even if no model had a part in it.
     pub fn ensure_usage(&mut self) {
-        self.usage.fill_in_zeros();
+        self.usage.demand();
     }
 
-    /// The upstream's latest body, whose other fields an answer that is not streamed keeps.
+    /// Takes in a round that came as one body, whose other fields the answer keeps.
     pub fn keep_body(&mut self, body: Bytes) {
-        if let Writer::Whole(whole) = &mut self.writer {
-            whole.keep_body(body);
-        }
+        self.writer.keep_body(body);
     }
 
-    /// Writes the ending, and returns all that has not been taken.
-    pub fn finish(mut self, finish: &Finish) -> Bytes {
-        match &mut self.writer {
-            Writer::Stream(stream) => {
-                stream.finish(finish, self.usage);
-                stream.take()
-            }
-            Writer::Whole(whole) => whole.finish(finish, self.usage, &Value::Null).into(),
-        }
-    }
-
-    /// Ends with an error an answer whose status has been sent, and returns all that has not been taken.
-    pub fn fail(mut self, error: &Value) -> Bytes {
-        match &mut self.writer {
-            Writer::Stream(stream) => {
-                stream.error(error);
-                stream.take()
-            }
-            Writer::Whole(whole) => whole.finish(&Finish::Stop, self.usage, error).into(),
-        }
+    /// Writes the ending, and returns all that has not been taken. An error comes after the status has been sent.
+    pub fn end(self, outcome: Result<Finish, Value>) -> Bytes {
+        self.writer.end(Close {
+            outcome,
+            usage: self.usage,
+            pictures: self.pictures,
+        })
     }
 }

@@ -19,14 +19,12 @@ use super::{
 };
 use crate::{
     api::{
-        AnswerEdit, Attachment, Edits, Message, PromptEdit, Role, TurnEdit,
+        AnswerEdit, Attachment, Edits, Message, PromptEdit, Request, Role, TurnEdit,
         calls::{Others, Toolbox},
-        completions::Request,
     },
     draw::Tool,
     pictures::{Id, Record},
     tasks,
-    wire::json,
     wording::{model as to_model, tool::DRAW_NAME},
 };
 
@@ -63,32 +61,20 @@ pub struct LatestPicture {
     pub data_url: Arc<str>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub enum Unreadable {
-    NotAChat,
-    TooManyValues,
-    TooManyMarks,
-}
-
 impl Conversation {
     /// This takes time in proportion to the body.
     pub fn read(
-        body: Bytes,
+        request: Request,
         side_requests: &SideRequests,
         sender: Sender,
-    ) -> Result<Self, Unreadable> {
-        let request = Request::parse(body).map_err(|why| match why {
-            json::Error::Syntax => Unreadable::NotAChat,
-            json::Error::TooManyValues => Unreadable::TooManyValues,
-        })?;
+    ) -> Result<Self, TooManyMarks> {
         let intent = Intent::of(&request, side_requests, sender);
         let scope = if intent == Intent::SideRequest {
             Scope::Everything
         } else {
             Scope::Prose
         };
-        let history =
-            History::read(&request, scope).map_err(|TooManyMarks| Unreadable::TooManyMarks)?;
+        let history = History::read(&request, scope)?;
         let last = request.turn(request.last_index());
         let mut lead_in = String::new();
         if last.role() == Role::Assistant {
@@ -121,7 +107,7 @@ impl Conversation {
             self.toolbox.ours.push(tool.name);
             self.schemas.push(tool.schema.clone());
         }
-        if !request.has_tools() {
+        if !request.settings.has_tools {
             self.toolbox.others = Others::Us;
         }
     }

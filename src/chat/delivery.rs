@@ -4,11 +4,12 @@ use hyper::header::USER_AGENT;
 
 use super::{Client, Services, output::Output};
 use crate::{
-    api::{Framing, completions::Request},
+    api::{Drawn, Framing, Request},
     config::Delivery,
     net::header,
-    pictures::{Id, Picture, Record, link, preview},
+    pictures::{Format, Id, Picture, Record, link, preview},
     wording::user as to_user,
+    workflow::Param,
 };
 
 /// As base64, with its event around it, this stays under the 131,072 bytes that aiohttp allows a line.
@@ -33,13 +34,22 @@ async fn data_url(picture: &Picture, limit: usize) -> Option<String> {
         .await
 }
 
-pub(super) fn is_open_webui(client: &Client, request: &Request) -> bool {
+fn is_open_webui(client: &Client, request: &Request) -> bool {
     client
         .headers
         .keys()
         .any(|name| name.as_str().starts_with("x-openwebui-"))
         || (header(&client.headers, USER_AGENT).contains("aiohttp")
             && OPEN_WEBUI_TOOLS.iter().any(|name| request.has_tool(name)))
+}
+
+/// Whether the answer can have Open WebUI's status line, and the client will show it.
+pub(super) fn takes_extras(client: &Client, request: &Request, framing: Framing) -> bool {
+    can_have_extras(request, framing) && is_open_webui(client, request)
+}
+
+fn can_have_extras(request: &Request, framing: Framing) -> bool {
+    framing == Framing::Stream && request.dialect.features().has_open_webui_extras
 }
 
 pub(super) struct Courier<'c> {
@@ -51,9 +61,7 @@ pub(super) struct Courier<'c> {
 impl Courier<'_> {
     fn form(&self, framing: Framing) -> Delivery {
         let config = &self.services.config;
-        match self.client.delivery.unwrap_or(config.draw.delivery) {
-            // No client reads an attachment in an answer that is not streamed.
-            Delivery::Auto | Delivery::Attachment if framing == Framing::Whole => Delivery::Link,
+        let chosen = match self.client.delivery.unwrap_or(config.draw.delivery) {
             // Open WebUI calls from its server, so our address is no guide to what its user's browser can reach.
             Delivery::Auto
                 if config.public_url.is_none() && is_open_webui(self.client, self.request) =>
@@ -61,7 +69,29 @@ impl Courier<'_> {
                 Delivery::Attachment
             }
             chosen => chosen,
+        };
+        match chosen {
+            // No client reads an attachment in an answer that is not streamed.
+            Delivery::Attachment if framing == Framing::Whole => Delivery::Link,
+            Delivery::Attachment if !can_have_extras(self.request, framing) => Delivery::Inline,
+            chosen => chosen,
         }
+    }
+
+    /// The picture for a client that has listed the API's own tool for pictures: whole, in the format that it has set.
+    async fn as_tool_result(&self, picture: &Picture) -> Option<String> {
+        let tool = self.request.settings.picture_tool.as_ref()?;
+        let format = tool
+            .format
+            .as_deref()
+            .and_then(Format::named)
+            .unwrap_or(Format::Png);
+        let encode = move |picture: Picture| {
+            preview::convert(&picture, format)
+                .unwrap_or(picture)
+                .data_url()
+        };
+        Some(picture.clone().process(encode).await)
     }
 
     /// The link is sent only once the picture and its record are on disk.
@@ -75,12 +105,24 @@ impl Courier<'_> {
         let config = &self.services.config;
         let alt = to_user::alt(record.prompt());
         output.has_picture = true;
+        let mut drawn = Drawn {
+            url: None,
+            workflow: record.workflow.clone(),
+            seed: record
+                .settings
+                .get(Param::Seed.name())
+                .and_then(|seed| seed.as_u64()),
+            width: picture.size.0,
+            height: picture.size.1,
+            prompt: record.prompt().to_owned(),
+        };
         if let Err(why) = self.services.store.save(id, picture, record).await {
             tracing::error!(
                 "a picture could not be saved in {}: {why}",
                 config.pictures.dir.display()
             );
             let data = picture.clone().process(|picture| picture.data_url()).await;
+            output.answer.list(drawn);
             output.say(&format!("![{alt}]({data})"));
             return output.say(&to_user::not_saved(&why));
         }
@@ -90,18 +132,23 @@ impl Courier<'_> {
             &self.client.headers,
             id,
         );
-        let open = format!("[{}]({url})", to_user::OPEN);
+        drawn.url = Some(url.clone());
+        output.answer.list(drawn.clone());
+        let mut attached = self.as_tool_result(picture).await;
         let mut shown = None;
         match self.form(output.answer.framing()) {
-            Delivery::Attachment => {
-                if let Some(data) = data_url(picture, ATTACHMENT).await {
-                    output.answer.attach(&data);
-                    return output.say(&open);
-                }
-            }
+            _ if attached.is_some() => {}
+            Delivery::Attachment => attached = data_url(picture, ATTACHMENT).await,
             Delivery::Inline => shown = data_url(picture, INLINE).await,
             Delivery::Auto | Delivery::Link => {}
         }
-        output.say(&format!("![{alt}]({})\n\n{open}", shown.unwrap_or(url)));
+        let open = format!("[{}]({url})", to_user::OPEN);
+        match attached {
+            Some(data) => {
+                output.answer.attach(&drawn, &data);
+                output.say(&open);
+            }
+            None => output.say(&format!("![{alt}]({})\n\n{open}", shown.unwrap_or(url))),
+        }
     }
 }

@@ -139,7 +139,7 @@ impl Scout<'_> {
         &self,
         request: impl Future<Output = Result<upstream::Response, upstream::Error>>,
     ) -> Option<(hyper::Response<Bytes>, Round)> {
-        let hear = async { reading::keep(request.await.ok()?, &self.conversation.toolbox).await };
+        let hear = async { reading::keep(request.await.ok()?, self.conversation).await };
         let limit = self.services.config.gpu.reply_first;
         let heard = timeout(limit, hear).await;
         // Behind somebody else's answer, any model is late.

@@ -83,6 +83,8 @@ pub(super) enum Committed {
 
 pub(super) enum Ending {
     Respond(Response),
+    /// An error of our own, with its status.
+    Refuse(Failure),
     /// The rest of the upstream's own stream.
     PassOn(Bytes),
     Cut,
@@ -102,7 +104,7 @@ pub(super) fn choose(stop: Stop, committed: Committed) -> Ending {
     match stop {
         Stop::Refused(refusal) => after_refusal(*refusal, committed),
         Stop::Failed(failure) => match committed {
-            Committed::Nothing => Ending::Respond(failure.into_response()),
+            Committed::Nothing => Ending::Refuse(failure),
             Committed::Open(_) => Ending::Fail {
                 error: error_body(failure.side, &failure.message),
                 why: failure.message,
@@ -113,7 +115,7 @@ pub(super) fn choose(stop: Stop, committed: Committed) -> Ending {
             },
         },
         Stop::Broken(why) => match committed {
-            Committed::Nothing => Ending::Respond(Failure::upstream(why).into_response()),
+            Committed::Nothing => Ending::Refuse(Failure::upstream(why)),
             Committed::Open(Author::Upstream | Author::Both) => Ending::Cut,
             Committed::Open(Author::Us) => Ending::Fail {
                 error: error_body(Side::Upstream, &why),
@@ -136,7 +138,7 @@ fn after_refusal(refusal: Refusal, committed: Committed) -> Ending {
             net::full(refusal.body),
         )),
         (Committed::Nothing, Place::Stream(_)) => {
-            Ending::Respond(Failure::upstream(refusal.reason()).into_response())
+            Ending::Refuse(Failure::upstream(refusal.reason()))
         }
         (Committed::Open(Author::Upstream), Place::Stream(_)) => Ending::PassOn(refusal.body),
         (Committed::Open(_), _) => {
@@ -162,6 +164,7 @@ mod tests {
     fn describe(ending: Ending) -> String {
         match ending {
             Ending::Respond(response) => response.status().as_u16().to_string(),
+            Ending::Refuse(failure) => failure.status.as_u16().to_string(),
             Ending::PassOn(_) => "pass on".into(),
             Ending::Cut => "cut".into(),
             Ending::Explain { why, finish } => format!("{why}, {finish:?}"),

@@ -8,9 +8,8 @@ use super::{
 };
 use crate::{
     api::{
-        Event, Finish, Keep, Reasoning, ToolCall,
+        Event, Finish, FrameKind, Keep, Reasoning, ToolCall, Usage,
         calls::{Assembler, ClientCalls, Owner, Toolbox},
-        completions::{FrameKind, Usage},
     },
     pictures::Id,
 };

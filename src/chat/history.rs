@@ -9,10 +9,7 @@ use super::{
     speaker, words,
 };
 use crate::{
-    api::{
-        Part, Role, ThoughtField,
-        completions::{Request, Turn},
-    },
+    api::{Part, Request, Role, ThoughtField, Turn},
     pictures::Id,
     wire::json::Text,
     wording::{

@@ -5,7 +5,7 @@ use super::{
     side_requests::SideRequests,
     words::{self, Sender},
 };
-use crate::api::completions::Request;
+use crate::api::Request;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Intent {

@@ -38,10 +38,11 @@ use answer::{Answer, ProgressForm};
 use batch::Batch;
 use bytes::Bytes;
 use command::Typed;
-use conversation::{Conversation, Unreadable};
+use conversation::Conversation;
 use early::{Early, EarlyRound, Scout};
 use ending::Stop;
 use gate::{Author, Round};
+use history::TooManyMarks;
 use hyper::{
     Method, StatusCode, Uri,
     header::{ACCEPT_ENCODING, HeaderMap, HeaderValue, USER_AGENT},
@@ -57,7 +58,7 @@ use tools::Tools;
 use words::Sender;
 
 use crate::{
-    api::{Finish, Framing},
+    api::{self, Dialect, Finish, Framing, Keeper, Request, Unreadable},
     config::{Config, Delivery},
     draw::{Catalog, Order, Studio},
     gpu::{self, Gpu},
@@ -91,6 +92,7 @@ pub struct Services {
 
 /// What the request's head said.
 pub struct Client {
+    pub dialect: Arc<dyn Dialect>,
     pub target: Uri,
     /// Fit for the upstream.
     pub headers: HeaderMap,
@@ -107,15 +109,17 @@ pub async fn respond(
     body: Bytes,
 ) -> Result<Response, Failure> {
     services.metrics.chats.inc();
-    let mut conversation = match read(&services, &client, body.clone()).await {
-        Ok(conversation) => conversation,
-        Err(why) => return Box::pin(pass_on(&services, &client, body, why)).await,
+    let Some(mut conversation) = read(&services, &client, body.clone()).await? else {
+        return Box::pin(pass_on(&services, &client, body)).await;
     };
     client
         .headers
         .insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     let plan = prepare::prepare(&services, &client, &mut conversation).await?;
-    let outlet = Outlet::default();
+    let outlet = Outlet::new(output::medium(
+        &*client.dialect,
+        conversation.request.settings.framing,
+    ));
     Ok(outlet
         .clone()
         .respond(Box::pin(answer(
@@ -128,47 +132,58 @@ pub async fn respond(
         .await)
 }
 
+/// None for a body that is no chat.
 async fn read(
     services: &Arc<Services>,
     client: &Client,
     body: Bytes,
-) -> Result<Box<Conversation>, Unreadable> {
+) -> Result<Option<Box<Conversation>>, Failure> {
     let services = services.clone();
+    let dialect = client.dialect.clone();
+    let key = client.caller.key.clone();
     let sender = Sender::of(net::header(&client.headers, USER_AGENT));
+    let too_large = |excess: String| {
+        Failure::client(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the request has more than {excess}"),
+        )
+    };
     services.catalog.note_demand();
     tasks::by_size(body.len(), move || {
-        let mut conversation = Box::new(Conversation::read(body, &services.side_requests, sender)?);
+        let request = match Request::parse(dialect, body, key) {
+            Ok(request) => request,
+            Err(Unreadable::NotAChat) => return Ok(None),
+            Err(Unreadable::Refused(why)) => {
+                return Err(Failure::client(StatusCode::BAD_REQUEST, why));
+            }
+            Err(Unreadable::TooManyValues) => {
+                return Err(too_large(format!(
+                    "{} messages, parts and fields, or more than one for every 6 bytes",
+                    json::MAX_VALUES
+                )));
+            }
+        };
+        let conversation = Conversation::read(request, &services.side_requests, sender);
+        let mut conversation = Box::new(conversation.map_err(|TooManyMarks| {
+            too_large(format!(
+                "{} images, and lines of drawthru's",
+                markup::MAX_MARKS
+            ))
+        })?);
         conversation.offer(&services.catalog.snapshot().tools);
-        Ok(conversation)
+        Ok(Some(conversation))
     })
     .await
 }
 
-/// A body that is no chat is the upstream's to judge.
-async fn pass_on(
-    services: &Services,
-    client: &Client,
-    body: Bytes,
-    why: Unreadable,
-) -> Result<Response, Failure> {
-    let excess = match why {
-        Unreadable::NotAChat => None,
-        Unreadable::TooManyValues => Some(format!(
-            "{} messages, parts and fields, or more than one for every 6 bytes",
-            json::MAX_VALUES
-        )),
-        Unreadable::TooManyMarks => Some(format!(
-            "{} images, and lines of drawthru's",
-            markup::MAX_MARKS
-        )),
-    };
-    if let Some(excess) = excess {
-        return Err(Failure::client(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            format!("the request has more than {excess}"),
-        ));
-    }
-    let lease = services.gpu.for_upstream("", &client.headers).await?;
+/// A body that is no chat is the upstream's to judge. Ollama takes one without messages as an order to load its model.
+async fn pass_on(services: &Services, client: &Client, body: Bytes) -> Result<Response, Failure> {
+    let to_read = body.clone();
+    let model = tasks::by_size(body.len(), move || api::model_in(&to_read)).await;
+    let lease = services
+        .gpu
+        .for_upstream(&model.unwrap_or_default(), &client.headers)
+        .await?;
     let response = services
         .upstream
         .send(
@@ -189,15 +204,15 @@ async fn answer(
     outlet: Outlet,
 ) -> Exit {
     let request = &conversation.request;
-    let mut answer = Answer::new(
-        request.framing,
-        &request.model,
-        conversation.lead_in.clone(),
-    );
-    if !services.config.draw.progress {
+    let framing = request.settings.framing;
+    let mut answer = Answer::new(request, framing, conversation.lead_in.clone());
+    if !services.config.draw.progress || request.settings.declines_reasoning {
         answer.set_progress_form(ProgressForm::None);
-    } else if request.framing == Framing::Stream && delivery::is_open_webui(&client, request) {
+    } else if delivery::takes_extras(&client, request, framing) {
         answer.set_progress_form(ProgressForm::Status);
+    }
+    if request.keeper == Keeper::Us && request.has_room_for_tools() {
+        answer.take_over();
     }
     let mut chat = Chat {
         services: &services,
@@ -205,7 +220,7 @@ async fn answer(
         conversation: &conversation,
         model: Model::new(&services, &client, &conversation, plan),
         tools: Tools::new(&services, &client, &conversation),
-        output: Output::new(answer, outlet),
+        output: Output::new(client.dialect.clone(), answer, outlet),
         ahead: VecDeque::new(),
     };
     let outcome = match chat.run().await {
@@ -387,7 +402,7 @@ impl Chat<'_> {
                 .output
                 .say(&to_user::not_drawn(&to_user::usage(why, sign))),
         }
-        if self.conversation.request.wants_usage() {
+        if self.conversation.request.settings.wants_usage {
             self.output.answer.ensure_usage();
         }
         Ok(Outcome::Finished(Finish::Stop))

@@ -121,7 +121,10 @@ impl<'c> Model<'c> {
     /// If the answer has ended with the model unloaded, has it loaded again while the user looks at the picture.
     pub(super) fn warm_up(&self) {
         let Services { config, gpu, .. } = self.services;
-        if self.is_unloaded && config.gpu.share && config.gpu.warm_up {
+        let is_wanted = config.gpu.share
+            && config.gpu.warm_up
+            && !self.conversation.request.settings.unloads_model;
+        if self.is_unloaded && is_wanted {
             let request = self.request_after(&[]);
             let model = self.conversation.request.model.clone();
             let credentials = upstream::credentials(&self.client.headers);
@@ -194,7 +197,7 @@ impl<'c> Model<'c> {
     fn remember(&self, lessons: Lessons) {
         let request = &self.conversation.request;
         // Tools of the client's that were not refused prove that there can be some.
-        let has_no_tools = lessons.has_no_tools && !request.has_tools();
+        let has_no_tools = lessons.has_no_tools && !request.settings.has_tools;
         if lessons.is_blind || has_no_tools {
             self.services.upstream.learn(&request.model, |abilities| {
                 abilities.blind |= lessons.is_blind;
@@ -320,7 +323,7 @@ impl<'c> Model<'c> {
         output: &mut Output,
     ) -> Result<Heard, Stop> {
         let status = response.status();
-        let is_stream = reading::is_stream(&response);
+        let is_stream = reading::is_stream(&response, &self.conversation.request);
         let mut headers = forward::take_headers(&mut response);
         headers.remove(CONTENT_LENGTH);
         output.answer.set_preface(self.preface());

@@ -1,6 +1,6 @@
 //! The answer together with its way to the client.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use hyper::header::{ETAG, HeaderMap};
 use tokio::time::timeout;
@@ -11,7 +11,7 @@ use super::{
     gate::Author,
 };
 use crate::{
-    api::{Finish, Framing},
+    api::{Dialect, Finish, Framing},
     net::outlet::{Exit, Medium, Outlet, SILENCE},
     wording::user as to_user,
 };
@@ -22,7 +22,16 @@ pub(super) const HEADERS_WAIT: Duration = Duration::from_secs(9);
 /// A shorter wait is not worth a line of progress.
 pub(super) const NOTICEABLE: Duration = Duration::from_millis(500);
 
+/// The kind of body that we write for an answer.
+pub(super) fn medium(dialect: &dyn Dialect, framing: Framing) -> Medium {
+    match framing {
+        Framing::Stream => Medium::Stream(dialect.features().stream),
+        Framing::Whole => Medium::Json,
+    }
+}
+
 pub(super) struct Output {
+    dialect: Arc<dyn Dialect>,
     pub answer: Answer,
     pub outlet: Outlet,
     /// The upstream's latest headers, for an answer that is not streamed.
@@ -32,8 +41,9 @@ pub(super) struct Output {
 }
 
 impl Output {
-    pub(super) fn new(answer: Answer, outlet: Outlet) -> Self {
+    pub(super) fn new(dialect: Arc<dyn Dialect>, answer: Answer, outlet: Outlet) -> Self {
         Self {
+            dialect,
             answer,
             outlet,
             headers: HeaderMap::new(),
@@ -78,12 +88,8 @@ impl Output {
 
     /// Fills the silences from now on. The first keep-alive commits us to a 200, and comes after `wait`.
     pub(super) fn keep_alive(&self, wait: Duration) {
-        let medium = if self.answer.framing() == Framing::Stream {
-            Medium::Events
-        } else {
-            Medium::Json
-        };
-        self.outlet.keep_alive(medium, wait);
+        self.outlet
+            .keep_alive(medium(&*self.dialect, self.answer.framing()), wait);
     }
 
     /// From here on the ending is ours to write, and the silences are ours to fill.
@@ -104,12 +110,15 @@ impl Output {
         self.answer.end_status();
         self.flush();
         let ending = match outcome {
-            Ok(finish) if self.answer.author() == Author::Us => return self.finish(&finish),
+            Ok(finish) if self.answer.author() == Author::Us => return self.finish(finish),
             Ok(_) => return Exit::Complete,
             Err(stop) => ending::choose(stop, self.committed()),
         };
         match ending {
             Ending::Respond(response) => Exit::Respond(response),
+            Ending::Refuse(failure) => {
+                Exit::Respond(failure.into_response_as(|error| self.dialect.shape_error(error)))
+            }
             Ending::PassOn(rest) => {
                 self.outlet.put(rest);
                 Exit::Complete
@@ -122,23 +131,23 @@ impl Output {
             }
             Ending::Explain { why, finish } => {
                 self.say(&to_user::no_reply(&why));
-                self.finish(&finish)
+                self.finish(finish)
             }
             Ending::Fail { why, error } => {
                 self.say(&to_user::no_reply(&why));
-                self.outlet.put(self.answer.fail(&error));
+                self.outlet.put(self.answer.end(Err(error)));
                 Exit::Complete
             }
         }
     }
 
-    fn finish(mut self, finish: &Finish) -> Exit {
+    fn finish(mut self, finish: Finish) -> Exit {
         if self.answer.framing() == Framing::Stream {
-            self.outlet.put(self.answer.finish(finish));
+            self.outlet.put(self.answer.end(Ok(finish)));
             return Exit::Complete;
         }
         self.headers.remove(ETAG);
         self.outlet
-            .end_with_json(self.headers, vec![self.answer.finish(finish)])
+            .end_with_json(self.headers, vec![self.answer.end(Ok(finish))])
     }
 }

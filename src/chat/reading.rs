@@ -21,7 +21,7 @@ use super::{
     relay::{self, Fault, Relay, Whole},
 };
 use crate::{
-    api::{Framing, calls::Toolbox},
+    api::{Framing, Request},
     gpu::GpuLease,
     net::{
         self, Failure, Response,
@@ -30,7 +30,7 @@ use crate::{
     },
     tasks,
     upstream::{self, refusal},
-    wire::sse::MAX_EVENT,
+    wire::frames::MAX_EVENT,
     wording::user as to_user,
 };
 
@@ -39,11 +39,13 @@ pub(super) trait ResponseBody: Body<Data = Bytes, Error = io::Error> + Unpin {}
 
 impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> ResponseBody for B {}
 
-pub(super) fn is_stream<B>(response: &hyper::Response<B>) -> bool {
+pub(super) fn is_stream<B>(response: &hyper::Response<B>, request: &Request) -> bool {
     let content_type = net::header(response.headers(), CONTENT_TYPE);
     let media_type = content_type.split(';').next().unwrap_or_default();
     response.status() == StatusCode::OK
-        && media_type.trim().eq_ignore_ascii_case("text/event-stream")
+        && media_type
+            .trim()
+            .eq_ignore_ascii_case(request.dialect.features().stream.media_type())
 }
 
 pub(super) fn is_compressed<B>(response: &hyper::Response<B>) -> bool {
@@ -54,20 +56,20 @@ pub(super) fn is_compressed<B>(response: &hyper::Response<B>) -> bool {
 /// Reads a response to its end and shows nothing. Returns it as it came, with its round, unless it is not a whole round.
 pub(super) async fn keep(
     response: upstream::Response,
-    toolbox: &Toolbox,
+    conversation: &Conversation,
 ) -> Option<(hyper::Response<Bytes>, Round)> {
     if response.status() != StatusCode::OK || is_compressed(&response) {
         return None;
     }
-    let gate = Gate::new(Mode::Gathered, toolbox, String::new());
-    let is_stream = is_stream(&response);
+    let gate = Gate::new(Mode::Gathered, &conversation.toolbox, String::new());
+    let request = &conversation.request;
+    let is_stream = is_stream(&response, request);
     let (head, body) = response.into_parts();
     let (raw, round) = if is_stream {
-        keep_stream(body, gate).await?
+        keep_stream(body, request, gate).await?
     } else {
         let raw = net::read(body, MAX_EVENT, WhenFull::Overdraw).await.ok()?;
-        let to_read = raw.clone();
-        match tasks::by_size(raw.len(), move || relay::read_whole(&to_read, gate)).await {
+        match read_whole(request, raw.clone(), gate).await {
             Whole::Round { round, .. } => (raw, *round),
             Whole::Error(_) | Whole::NoCompletion => return None,
         }
@@ -75,10 +77,22 @@ pub(super) async fn keep(
     Some((hyper::Response::from_parts(head, raw), round))
 }
 
-async fn keep_stream(mut body: impl ResponseBody, gate: Gate) -> Option<(Bytes, Round)> {
-    let mut unseen = Answer::new(Framing::Whole, "", String::new());
+async fn read_whole(request: &Request, body: Bytes, gate: Gate) -> Whole {
+    let dialect = request.dialect.clone();
+    tasks::by_size(body.len(), move || {
+        relay::read_whole(&*dialect, &body, gate)
+    })
+    .await
+}
+
+async fn keep_stream(
+    mut body: impl ResponseBody,
+    request: &Request,
+    gate: Gate,
+) -> Option<(Bytes, Round)> {
+    let mut unseen = Answer::new(request, Framing::Whole, String::new());
     unseen.take_over();
-    let mut relay = Relay::new(gate);
+    let mut relay = Relay::new(&*request.dialect, gate);
     let mut raw = Vec::new();
     while !relay.is_done() && raw.len() <= MAX_EVENT {
         let Some(frame) = body.frame().await else {
@@ -160,10 +174,11 @@ impl Reading<'_> {
         }
         let is_untouched =
             self.output.answer.author() == Author::Upstream && !self.output.outlet.is_open();
+        let request = &self.conversation.request;
         let may_pass = is_untouched && !self.output.answer.has_preface();
         if may_pass
             && body.len() <= tasks::SMALL
-            && !relay::may_need_us(&body, &self.conversation.toolbox)
+            && !relay::may_need_us(&*request.dialect, &body, &self.conversation.toolbox)
         {
             return Ok(Heard::Untouched(net::respond(
                 status,
@@ -172,12 +187,7 @@ impl Reading<'_> {
             )));
         }
         let gate = self.gate(Mode::Gathered);
-        let to_read = body.clone();
-        let whole = Box::pin(tasks::by_size(body.len(), move || {
-            relay::read_whole(&to_read, gate)
-        }))
-        .await;
-        match whole {
+        match Box::pin(read_whole(request, body.clone(), gate)).await {
             Whole::Error(_) => Err(Stop::Refused(Box::new(Refusal {
                 status,
                 headers,
@@ -195,7 +205,7 @@ impl Reading<'_> {
                 Ok(Heard::Round(round))
             }
             Whole::NoCompletion if !is_untouched => {
-                Err(Failure::upstream("the upstream's answer is not a chat completion").into())
+                Err(Failure::upstream("the upstream's answer is not one of this API").into())
             }
             Whole::Round { .. } | Whole::NoCompletion => Ok(Heard::Untouched(net::respond(
                 status,
@@ -211,9 +221,7 @@ impl Reading<'_> {
         mut body: impl ResponseBody,
         lease: Option<&GpuLease>,
     ) -> Result<Heard, Stop> {
-        self.output
-            .answer
-            .follow_stream(&self.conversation.request.model);
+        self.output.answer.follow_stream(&self.conversation.request);
         let mode = match (self.output.answer.framing(), self.showing) {
             (Framing::Whole, _) => Mode::Gathered,
             (Framing::Stream, Showing::WithACall) => Mode::Forced,
@@ -222,7 +230,7 @@ impl Reading<'_> {
         if mode != Mode::Gathered {
             self.output.outlet.open_with(headers);
         }
-        let mut relay = Relay::new(self.gate(mode));
+        let mut relay = Relay::new(&*self.conversation.request.dialect, self.gate(mode));
         let broken = match self.follow(&mut relay, &mut body, lease).await {
             Ok(broken) => broken,
             Err(Fault::Refused { error, rest }) => {
@@ -255,7 +263,8 @@ impl Reading<'_> {
         let mut kept_alive = None;
         loop {
             // A silence is ours to fill only if it may be ours that there is one.
-            let keeps_alive = relay.is_holding() || output.answer.author() != Author::Upstream;
+            let keeps_alive = !relay.is_done()
+                && (relay.is_holding() || output.answer.author() != Author::Upstream);
             if kept_alive.replace(keeps_alive) != Some(keeps_alive) {
                 if keeps_alive {
                     output.keep_alive(SILENCE)

@@ -8,11 +8,8 @@ use super::{
     markup,
 };
 use crate::{
-    api::{
-        calls::Toolbox,
-        completions::{Decoder, Frame, FrameKind},
-    },
-    wire::sse::{Framer, MAX_EVENT},
+    api::{Decoder, Dialect, Frame, FrameKind, calls::Toolbox},
+    wire::frames::{Framer, MAX_EVENT},
     wording::user::{LOADING, WRITING_CALL},
 };
 
@@ -46,7 +43,7 @@ enum Told {
 /// Frames reach the answer in the order in which they came, so one that is held holds all that follow it.
 pub struct Relay {
     framer: Framer,
-    decoder: Decoder,
+    decoder: Box<dyn Decoder>,
     gate: Gate,
     held: VecDeque<Held>,
     held_size: usize,
@@ -54,10 +51,10 @@ pub struct Relay {
 }
 
 impl Relay {
-    pub fn new(gate: Gate) -> Self {
+    pub fn new(dialect: &dyn Dialect, gate: Gate) -> Self {
         Self {
-            framer: Framer::default(),
-            decoder: Decoder::default(),
+            framer: Framer::new(dialect.features().stream),
+            decoder: dialect.decoder(),
             gate,
             held: VecDeque::new(),
             held_size: 0,
@@ -83,7 +80,7 @@ impl Relay {
         Ok(())
     }
 
-    /// Takes the end of the stream, whose last frame may lack its blank line.
+    /// Takes the end of the stream, whose last frame may lack its ending.
     pub fn push_end(&mut self, answer: &mut Answer) -> Result<(), Fault> {
         let raw = self.framer.take_rest();
         if raw.is_empty() {
@@ -187,18 +184,18 @@ pub enum Whole {
 }
 
 /// Whether an answer that is not streamed could have anything in it for us, and is worth reading.
-pub fn may_need_us(body: &[u8], toolbox: &Toolbox) -> bool {
+pub fn may_need_us(dialect: &dyn Dialect, body: &[u8], toolbox: &Toolbox) -> bool {
     let names_a_tool = toolbox
         .ours
         .iter()
         .any(|name| memchr::memmem::find(body, name.as_bytes()).is_some());
-    names_a_tool || markup::may_be_ours(body) || !Decoder::is_only_text(body)
+    names_a_tool || markup::may_be_ours(body) || !dialect.is_only_text(body)
 }
 
 /// Reads an answer that is not streamed. This takes time in proportion to the body.
-pub fn read_whole(body: &[u8], mut gate: Gate) -> Whole {
+pub fn read_whole(dialect: &dyn Dialect, body: &[u8], mut gate: Gate) -> Whole {
     let mut contents = gate.next_frame();
-    let is_completion = Decoder::whole(body, &mut |event| gate.hear(event, &mut contents));
+    let is_completion = dialect.read_whole(body, &mut |event| gate.hear(event, &mut contents));
     match contents.error {
         Some(error) => Whole::Error(error),
         None if is_completion => Whole::Round {

@@ -10,7 +10,7 @@ use super::{
     speaker,
 };
 use crate::{
-    api::{AnswerEdit, Message, ToolCall, completions::Turn},
+    api::{AnswerEdit, Message, ToolCall, Turn},
     pictures::{Call, Id, Origin, Record},
     wording::model as to_model,
 };

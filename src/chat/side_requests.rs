@@ -6,7 +6,7 @@ use memchr::memmem::{self, Finder};
 use serde::Deserialize;
 
 use crate::{
-    api::{Framing, Role, completions::Request},
+    api::{Framing, Request, Role},
     wire::json,
 };
 
@@ -97,7 +97,8 @@ impl SideRequests {
     /// Whether this is one of the side requests.
     pub fn include(&self, request: &Request) -> bool {
         static BLANK_LINE: LazyLock<Finder> = LazyLock::new(|| Finder::new("\\n\\n"));
-        let is_unstreamed = request.framing == Framing::Whole && request.turns().len() <= 2;
+        let is_unstreamed =
+            request.settings.framing == Framing::Whole && request.turns().len() <= 2;
         let fits = |text: &[u8]| self.fits(trim_start(text), is_unstreamed);
 
         // A trailing assistant turn is only the start of the reply.

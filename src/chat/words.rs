@@ -12,10 +12,7 @@ use super::{
     speaker,
 };
 use crate::{
-    api::{
-        Role,
-        completions::{Request, Turn},
-    },
+    api::{Request, Role, Turn},
     draw::MAX_PROMPT,
     wire::json::Text,
     wording,

@@ -53,10 +53,15 @@ impl Failure {
     }
 
     pub fn into_response(self) -> Response {
+        self.into_response_as(|error| error)
+    }
+
+    /// `shape` turns the error from OpenAI's shape into the client's.
+    pub fn into_response_as(self, shape: impl FnOnce(Value) -> Value) -> Response {
         typed(
             self.status,
             "application/json",
-            error_body(self.side, &self.message).to_string(),
+            shape(error_body(self.side, &self.message)).to_string(),
         )
     }
 }

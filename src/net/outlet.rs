@@ -21,7 +21,7 @@ use hyper::{
 use tokio::time::{Instant, Sleep};
 
 use super::{PIECE, Response, respond};
-use crate::wire::sse;
+use crate::wire::{frames::Syntax, sse};
 
 /// How long an answer that has become ours may stay silent before its status is sent.
 pub const SILENCE: Duration = Duration::from_secs(2);
@@ -38,8 +38,8 @@ pub enum Exit {
 /// The kind of body that we write when the upstream has not begun one.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Medium {
+    Stream(Syntax),
     #[default]
-    Events,
     Json,
 }
 
@@ -48,22 +48,23 @@ impl Medium {
     fn pace(self) -> Duration {
         match self {
             // When its tab comes back into view, llama.cpp's UI drops a stream that has been silent for 0.3 s.
-            Self::Events => Duration::from_millis(250),
-            Self::Json => SILENCE,
+            Self::Stream(Syntax::Events) => Duration::from_millis(250),
+            Self::Stream(Syntax::Lines) | Self::Json => SILENCE,
         }
     }
 
     fn filler(self) -> Bytes {
+        // JSON may begin with any amount of white space. Clients parse every line, so an empty one would be an error.
         Bytes::from_static(match self {
-            Self::Events => sse::KEEP_ALIVE,
-            // JSON may begin with any amount of white space.
+            Self::Stream(Syntax::Events) => sse::KEEP_ALIVE,
+            Self::Stream(Syntax::Lines) => b" ",
             Self::Json => b"\n",
         })
     }
 
     fn headers(self) -> HeaderMap {
         let content_type = match self {
-            Self::Events => "text/event-stream",
+            Self::Stream(syntax) => syntax.media_type(),
             Self::Json => "application/json",
         };
         let mut headers = HeaderMap::new();
@@ -109,10 +110,17 @@ impl Shared {
 }
 
 /// Where the work writes. The response's head waits until it opens the outlet, or ends.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Outlet(Arc<Mutex<Shared>>);
 
 impl Outlet {
+    pub fn new(medium: Medium) -> Self {
+        Self(Arc::new(Mutex::new(Shared {
+            medium,
+            ..Shared::default()
+        })))
+    }
+
     fn shared(&self) -> MutexGuard<'_, Shared> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -11,13 +11,13 @@ use percent_encoding::percent_decode_str;
 
 use super::{body, form::Form};
 use crate::{
+    api::{self, LONGEST_MODEL},
     app::App,
     chat::MAX_BODY,
     gpu,
     net::{Failure, Response, header},
     tasks,
     upstream::{Payload, forward},
-    wire::json::{Document, Shape},
 };
 
 /// POSTs that load no model: those of llama-swap, Ollama, llama.cpp and LM Studio.
@@ -48,9 +48,6 @@ const LOADING: &[&str] = &[
 ];
 /// Lists, logs and pages, where a `model` in the query is only a filter. Elsewhere llama.cpp's router loads it.
 const LISTING: &[&str] = &["/v1/models", "/models", "/api/", "/logs", "/ui"];
-
-/// A longer name is not worth matching against `gpu.ignore_models`.
-const LONGEST_MODEL: usize = 4096;
 
 fn can_load_a_model(method: &Method, path: &str, query: &str) -> bool {
     let path = percent_decode_str(path).decode_utf8_lossy();
@@ -86,10 +83,11 @@ fn model_in_body(content_type: &str, body: Bytes) -> Option<String> {
         let (_, model) = form.find_map(|field| field.ok().filter(|(name, _)| name == "model"))?;
         return Some(String::from_utf8_lossy(model.as_ref()).into_owned());
     }
-    match Document::parse(&body, &Shape::FLAT) {
-        Ok(document) => Some(document.root().get("model")?.text()?.decode().into_owned()),
-        Err(_) if content_type.contains("urlencoded") => model_in_query(&body),
-        Err(_) => None,
+    match api::model_in(&body) {
+        None if content_type.contains("urlencoded") && !body.starts_with(b"{") => {
+            model_in_query(&body)
+        }
+        in_json => in_json,
     }
 }
 

@@ -170,6 +170,8 @@ async fn dispatch(app: &Arc<App>, mut request: Request<Incoming>) -> Result<Resp
         Route::Images(door) => Ok(Box::pin(images::handle(app, request, caller, door)).await),
         Route::Proxy { prefix } => Box::pin(proxy::handle(app, request, prefix)).await,
         Route::Chat(delivery) => {
+            let dialect: Arc<dyn crate::api::Dialect> =
+                Arc::new(crate::api::completions::Completions);
             let (head, body) = request.into_parts();
             let mut headers = head.headers;
             let host = headers
@@ -177,7 +179,10 @@ async fn dispatch(app: &Arc<App>, mut request: Request<Incoming>) -> Result<Resp
                 .unwrap_or(HeaderValue::from_static(""));
             forward::outbound(&mut headers);
             let client = chat::Client {
-                target: app.upstream.chat_target(head.uri.query())?,
+                target: app
+                    .upstream
+                    .chat_target(dialect.features().path, head.uri.query())?,
+                dialect,
                 headers,
                 host,
                 delivery,

@@ -124,12 +124,14 @@ impl Upstream {
             .map_err(|why| net::Failure::client(hyper::StatusCode::BAD_REQUEST, why))
     }
 
-    /// Where a chat goes, with the query that its client gave.
-    pub fn chat_target(&self, query: Option<&str>) -> Result<Uri, net::Failure> {
-        query.map_or_else(
-            || Ok(self.chat.clone()),
-            |query| self.target_for(&format!("/v1/chat/completions?{query}")),
-        )
+    /// Where a chat goes, by its API's path and with the query that its client gave.
+    pub fn chat_target(&self, path: &str, query: Option<&str>) -> Result<Uri, net::Failure> {
+        match query {
+            // Most requests are of this kind, so its target is made only once.
+            None if path == "/v1/chat/completions" => Ok(self.chat.clone()),
+            None => self.target_for(path),
+            Some(query) => self.target_for(&format!("{path}?{query}")),
+        }
     }
 
     /// A route of the server's own API, which stands beside `/v1`.

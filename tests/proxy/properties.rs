@@ -1,8 +1,10 @@
 //! Seeded properties of the parsers, with no server.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use drawthru::{
-    api::{Framing, calls::Toolbox},
+    api::{Dialect, Framing, Request, calls::Toolbox, completions::Completions},
     chat::{
         answer::Answer,
         conversation::Conversation,
@@ -19,26 +21,39 @@ use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed}
 
 use crate::prelude::{assistant, json, stream, user};
 
-/// What the client gets of a stream that arrives cut at `cuts`.
+fn request(dialect: Arc<dyn Dialect>, body: &str) -> Request {
+    Request::parse(dialect, body.to_owned().into(), None).unwrap()
+}
+
 fn relayed(body: &[u8], cuts: &[Index]) -> (Bytes, Round) {
+    let request = request(Arc::new(Completions), r#"{"messages":[{}]}"#);
+    let (mut answer, round) = relayed_for(&request, body, cuts);
+    (answer.take(), round)
+}
+
+/// What the client gets of a stream that arrives cut at `cuts`.
+fn relayed_for(request: &Request, body: &[u8], cuts: &[Index]) -> (Answer, Round) {
     let mut ends: Vec<usize> = cuts
         .iter()
         .map(|cut| cut.index(body.len() + 1))
         .chain([0, body.len()])
         .collect();
     ends.sort_unstable();
-    let mut answer = Answer::new(Framing::Stream, "m", String::new());
+    let mut answer = Answer::new(request, Framing::Stream, String::new());
     let toolbox = Toolbox {
         ours: vec!["draw_picture"],
         ..Toolbox::default()
     };
-    let mut relay = Relay::new(Gate::new(Mode::Live, &toolbox, String::new()));
+    let mut relay = Relay::new(
+        &*request.dialect,
+        Gate::new(Mode::Live, &toolbox, String::new()),
+    );
     for chunk in ends.windows(2).map(|pair| &body[pair[0]..pair[1]]) {
         relay.push(chunk, &mut answer).unwrap();
     }
     relay.push_end(&mut answer).unwrap();
     let round = relay.finish(&mut answer);
-    (answer.take(), round)
+    (answer, round)
 }
 
 fn delta() -> impl Strategy<Value = serde_json::Value> {
@@ -78,7 +93,7 @@ proptest! {
     fn a_request_with_no_image_gains_the_tool_and_nothing_else(texts in vec("[^!;i]{0,30}", 1..5), pretty: bool) {
         let body = json!({"x": [0.5, {"content": []}], "messages": texts.iter().flat_map(|text| [assistant(text), user(text)]).collect::<Vec<_>>()});
         let body = if pretty { format!("{body:#}") } else { body.to_string() };
-        let mut conversation = Conversation::read(body.clone().into(), &SideRequests::new(&[]), Sender::Other).unwrap();
+        let mut conversation = Conversation::read(request(Arc::new(Completions), &body), &SideRequests::new(&[]), Sender::Other).unwrap();
         conversation.offer(&[Tool { name: "draw_picture", schema: "7".into() }]);
         let plan = Plan { tools: Tools::Offered, past: Past::Calls, ..Plan::BARE };
         prop_assert_eq!(conversation.compose(plan, &[]).concat(), format!("{},\"tools\":[7]}}", body.strip_suffix('}').unwrap()).into_bytes());

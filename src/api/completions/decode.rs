@@ -1,42 +1,23 @@
 //! Reads the upstream's frames, and its whole answers, as events.
 
-use std::{borrow::Cow, sync::LazyLock};
+use std::borrow::Cow;
 
-use memchr::memmem::Finder;
-
-use super::{
-    ANSWER, Usage, first_choice, read_finish,
-    request::{raw_parts, read_part},
-};
+use super::{ANSWER, THOUGHT_FIELDS, first_choice, read_finish, read_usage};
 use crate::{
-    api::{Event, Part, Reasoning, ThoughtField, calls::Piece},
+    api::{
+        Decoder, Event, Frame, FrameKind, Reasoning, ThoughtField,
+        calls::Piece,
+        messages::{parts_of, read_part},
+        request::Kind,
+    },
     wire::{
-        json::{self, Document, Json, Text},
+        json::{self, Document, Json},
         sse,
     },
 };
 
-/// What a frame is, apart from what it says.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Frame {
-    pub kind: FrameKind,
-    pub(super) has_role: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FrameKind {
-    /// A piece of the answer.
-    Chunk,
-    Comment,
-    /// A piece of the banner that llama-swap shows while it loads the model.
-    Banner,
-    /// The end mark, an error, or something that cannot be read.
-    Other,
-}
-
-/// Reads one stream.
 #[derive(Default)]
-pub struct Decoder {
+pub(super) struct ChunkDecoder {
     /// Once the model has said anything, no chunk is a banner.
     has_begun: bool,
     template: Option<Template>,
@@ -76,21 +57,16 @@ fn text_event(field: Option<ThoughtField>, text: &str) -> Event<'_> {
     }
 }
 
-impl Decoder {
-    /// Reads one frame, and tells `listen` all that it says.
-    pub fn frame(&mut self, raw: &[u8], listen: &mut impl FnMut(Event)) -> Frame {
+impl Decoder for ChunkDecoder {
+    fn frame(&mut self, raw: &[u8], listen: &mut dyn FnMut(Event)) -> Frame {
         if let Some(template) = &self.template
             && let Some(text) = template.fill(raw)
         {
             listen(text_event(template.field, &text));
             return template.frame;
         }
-        let of_kind = |kind| Frame {
-            kind,
-            has_role: false,
-        };
         match sse::Event::read(&json::lossy(raw)) {
-            sse::Event::Comment => return of_kind(FrameKind::Comment),
+            sse::Event::Comment => return Frame::of(FrameKind::Comment),
             sse::Event::Stray(text) if text.starts_with('{') || text.contains("error") => {
                 listen(Event::Error(text.trim_start_matches("error:")))
             }
@@ -99,16 +75,18 @@ impl Decoder {
             sse::Event::Data(data) => match Document::parse(data.as_bytes(), &ANSWER) {
                 Ok(chunk) if is_error(chunk.root()) => listen(Event::Error(&data)),
                 Ok(chunk) if !self.has_begun && is_banner(chunk.root()) => {
-                    return of_kind(FrameKind::Banner);
+                    return Frame::of(FrameKind::Banner);
                 }
                 Ok(chunk) => return self.chunk(raw, chunk.root(), listen),
                 Err(_) => {}
             },
         }
-        of_kind(FrameKind::Other)
+        Frame::of(FrameKind::Other)
     }
+}
 
-    fn chunk(&mut self, raw: &[u8], chunk: Json, listen: &mut impl FnMut(Event)) -> Frame {
+impl ChunkDecoder {
+    fn chunk(&mut self, raw: &[u8], chunk: Json, listen: &mut dyn FnMut(Event)) -> Frame {
         let mut said = 0;
         read(chunk, "delta", &mut |event| {
             if !matches!(event, Event::Text("") | Event::Thought(_, "")) {
@@ -120,7 +98,7 @@ impl Decoder {
         let delta = first_choice(chunk).and_then(|choice| choice.get("delta"));
         let frame = Frame {
             kind: FrameKind::Chunk,
-            has_role: delta.is_some_and(|delta| delta.get("role").is_some()),
+            is_opening: delta.is_some_and(|delta| delta.get("role").is_some()),
         };
         if said == 1
             && let Some(delta) = delta
@@ -129,35 +107,27 @@ impl Decoder {
         }
         frame
     }
+}
 
-    /// Whether a whole answer is sure to hold no call, no error and no cut, which a search tells sooner than a parse.
-    pub fn is_only_text(body: &[u8]) -> bool {
-        static SIGNS: LazyLock<[Finder; 3]> =
-            LazyLock::new(|| ["tool_calls", "error", "length"].map(Finder::new));
-        SIGNS.iter().all(|sign| sign.find(body).is_none())
+pub(super) fn whole(body: &[u8], listen: &mut dyn FnMut(Event)) -> bool {
+    let text = json::lossy(body);
+    let Ok(answer) = Document::parse(text.as_bytes(), &ANSWER) else {
+        return false;
+    };
+    let answer = answer.root();
+    if is_error(answer) && answer.items("choices").next().is_none() {
+        listen(Event::Error(&text));
+        return false;
     }
-
-    /// Reads an answer that is not streamed. Returns whether it is a completion at all.
-    pub fn whole(body: &[u8], listen: &mut impl FnMut(Event)) -> bool {
-        let text = json::lossy(body);
-        let Ok(answer) = Document::parse(text.as_bytes(), &ANSWER) else {
-            return false;
-        };
-        let answer = answer.root();
-        if is_error(answer) && answer.items("choices").next().is_none() {
-            listen(Event::Error(&text));
-            return false;
-        }
-        read(answer, "message", listen);
-        listen(Event::Done);
-        first_choice(answer).is_some()
-    }
+    read(answer, "message", listen);
+    listen(Event::Done);
+    first_choice(answer).is_some()
 }
 
 fn template_of(raw: &[u8], delta: Json, frame: Frame) -> Option<Template> {
     /// A frame longer than this is no ordinary token, and is not worth keeping.
     const LONGEST: usize = 2048;
-    let thoughts = ThoughtField::ALL.map(|field| (Some(field), delta.text_at(field.0)));
+    let thoughts = THOUGHT_FIELDS.map(|field| (Some(field), delta.text_at(field.name())));
     let (field, text) = thoughts
         .into_iter()
         .chain([(None, delta.text_at("content"))])
@@ -192,11 +162,11 @@ fn is_banner(chunk: Json) -> bool {
 }
 
 /// `key` names what a choice says: the delta of a chunk, or the message of a whole answer.
-fn read(answer: Json, key: &str, listen: &mut impl FnMut(Event)) {
+fn read(answer: Json, key: &str, listen: &mut dyn FnMut(Event)) {
     let choice = first_choice(answer);
     if let Some(message) = choice.and_then(|choice| choice.get(key)) {
-        for field in ThoughtField::ALL {
-            if let Some(thought) = message.get(field.0).and_then(Json::text) {
+        for field in THOUGHT_FIELDS {
+            if let Some(thought) = message.get(field.name()).and_then(Json::text) {
                 listen(Event::Thought(field, &thought.decode()));
             }
         }
@@ -206,19 +176,19 @@ fn read(answer: Json, key: &str, listen: &mut impl FnMut(Event)) {
         {
             listen(Event::ThoughtBlocks(blocks.raw()));
         }
-        for part in raw_parts(message) {
-            if let Part::Text(text) = read_part(part) {
-                listen(Event::Text(&text.decode()));
+        for part in parts_of(message.get("content")) {
+            if let (Kind::Text, Some(text)) = read_part(part) {
+                listen(Event::Text(&text.text().unwrap_or_default().decode()));
             }
         }
         for call in message.items("tool_calls") {
             listen(Event::Call(Piece {
                 is_whole: key == "message",
-                ..read_piece(call)
+                ..Piece::of_call(call)
             }));
         }
     }
-    if let Some(usage) = Usage::read(answer) {
+    if let Some(usage) = read_usage(answer) {
         listen(Event::Usage(usage));
     }
     if let Some(reason) = choice
@@ -229,37 +199,13 @@ fn read(answer: Json, key: &str, listen: &mut impl FnMut(Event)) {
     }
 }
 
-fn read_piece(call: Json) -> Piece {
-    let function = call.get("function");
-    let arguments = match function.and_then(|function| function.get("arguments")) {
-        None => Cow::Borrowed(&[][..]),
-        Some(arguments) => match arguments.text() {
-            Some(text) => Cow::Borrowed(text.escaped()),
-            // Some servers send the object itself.
-            None => Cow::Owned(json::escape(&arguments.raw_text())),
-        },
-    };
-    Piece {
-        index: call.number_at("index"),
-        id: call.text_at("id").decode(),
-        name: function
-            .map_or(Text::default(), |function| function.text_at("name"))
-            .decode(),
-        arguments,
-        signature: call
-            .get("extra_content")
-            .and_then(|extra| serde_json::from_slice(extra.raw()).ok()),
-        is_whole: false,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
 
-    fn describe(decoder: &mut Decoder, raw: &str) -> (Frame, Vec<String>) {
+    fn describe(decoder: &mut ChunkDecoder, raw: &str) -> (Frame, Vec<String>) {
         let mut events = Vec::new();
         let frame = decoder.frame(raw.as_bytes(), &mut |event| match event {
             Event::Text("") => {}
@@ -277,10 +223,10 @@ mod tests {
             inside in r#"(a|é|"|\\|\\n|\\"|\\ud83d|\n| |","reasoning":"|"\},"finish_reason":"stop","x":\{"y":"){0,4}"#
         ) {
             let frame = |inside: &str| format!("data: {{\"id\":\"1\",\"choices\":[{{\"delta\":{{\"content\":\"{inside}\"}}}}]}}\n\n");
-            let mut primed = Decoder::default();
+            let mut primed = ChunkDecoder::default();
             describe(&mut primed, &frame("first"));
             prop_assert!(primed.template.is_some());
-            prop_assert_eq!(describe(&mut primed, &frame(&inside)), describe(&mut Decoder::default(), &frame(&inside)));
+            prop_assert_eq!(describe(&mut primed, &frame(&inside)), describe(&mut ChunkDecoder::default(), &frame(&inside)));
         }
     }
 }

@@ -4,19 +4,68 @@ mod decode;
 mod edit;
 mod request;
 mod stream;
-mod usage;
 mod whole;
 
-pub use decode::{Decoder, Frame, FrameKind};
-pub use request::{Request, Turn};
+use std::sync::LazyLock;
+
+use bytes::Bytes;
+use memchr::memmem::Finder;
 use serde_json::{Value, json};
-pub use stream::StreamWriter;
-pub use usage::Usage;
-pub use whole::WholeWriter;
 
-use super::{Finish, ToolCall};
-use crate::wire::json::{Json, Shape};
+use super::{
+    Close, Decoder, Dialect, Edits, Event, Finish, Framing, Request, ThoughtField, ToolCall,
+    Unreadable, Usage, Writer,
+    dialect::Features,
+    request::{Settings, Turns},
+};
+use crate::wire::{
+    frames::Syntax,
+    json::{Json, Shape},
+};
 
+pub struct Completions;
+
+impl Dialect for Completions {
+    fn features(&self) -> &'static Features {
+        &Features {
+            path: "/v1/chat/completions",
+            request: request::SHAPE,
+            stream: Syntax::Events,
+            has_open_webui_extras: true,
+        }
+    }
+
+    fn read(&self, request: Json, turns: &mut Turns) -> Result<Settings, Unreadable> {
+        Ok(request::read(request, turns))
+    }
+
+    fn edit(&self, request: &Request, edits: Edits) -> Vec<Bytes> {
+        edit::edit(request, edits)
+    }
+
+    fn decoder(&self) -> Box<dyn Decoder> {
+        Box::<decode::ChunkDecoder>::default()
+    }
+
+    fn read_whole(&self, body: &[u8], listen: &mut dyn FnMut(Event)) -> bool {
+        decode::whole(body, listen)
+    }
+
+    fn is_only_text(&self, body: &[u8]) -> bool {
+        static SIGNS: LazyLock<[Finder; 3]> =
+            LazyLock::new(|| ["tool_calls", "error", "length"].map(Finder::new));
+        SIGNS.iter().all(|sign| sign.find(body).is_none())
+    }
+
+    fn writer(&self, request: &Request, framing: Framing) -> Box<dyn Writer> {
+        match framing {
+            Framing::Stream => Box::new(stream::StreamWriter::new(&request.model)),
+            Framing::Whole => Box::new(whole::WholeWriter::new(&request.model)),
+        }
+    }
+}
+
+const THOUGHT_FIELDS: [ThoughtField; 2] = [ThoughtField::ReasoningContent, ThoughtField::Reasoning];
 const MESSAGE: Shape = Shape(&[
     ("content", Shape::FLAT),
     ("tool_calls", Shape(&[("function", Shape::FLAT)])),
@@ -64,4 +113,39 @@ fn write_call(call: &ToolCall) -> Value {
 
 fn new_id() -> Value {
     format!("chatcmpl-{}", uuid::Uuid::new_v4().simple()).into()
+}
+
+fn read_usage(answer: Json) -> Option<Usage> {
+    let value = |key| serde_json::from_slice(answer.get(key)?.raw()).ok();
+    let usage = Usage {
+        tokens: value("usage"),
+        timings: value("timings"),
+        is_apart: answer.items("choices").next().is_none(),
+        is_demanded: false,
+    };
+    if usage.tokens.is_some() || usage.timings.is_some() {
+        Some(usage)
+    } else {
+        None
+    }
+}
+
+/// The members that report an answer's usage.
+fn write_usage(close: &Close) -> Vec<(&'static str, Value)> {
+    let Usage {
+        tokens,
+        timings,
+        is_demanded,
+        ..
+    } = &close.usage;
+    let mut tokens = tokens.clone();
+    if *is_demanded {
+        tokens.get_or_insert_with(
+            || json!({"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}),
+        );
+    }
+    [("usage", tokens), ("timings", timings.clone())]
+        .into_iter()
+        .filter_map(|(key, value)| Some((key, value?)))
+        .collect()
 }

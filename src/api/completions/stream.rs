@@ -3,20 +3,20 @@
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use super::{ANSWER, Frame, FrameKind, Usage, first_choice, new_id, write_call, write_finish};
+use super::{ANSWER, first_choice, new_id, write_call, write_finish, write_usage};
 use crate::{
-    api::{self, Activity, EndedBy, Finish, Keep, Reasoning, ToolCall},
+    api::{
+        self, Activity, Close, Drawn, EndedBy, Finish, Frame, FrameKind, Keep, Reasoning, ToolCall,
+        Writer, dialect::in_pieces,
+    },
     wire::{
         json::{self, Document, Json, quote},
         sse,
     },
 };
 
-/// Text goes out in events of this size. aiohttp, and with it Open WebUI, fails on a long line.
-const EVENT_TEXT: usize = 16 * 1024;
-
 /// SDKs need one id and one role in a stream, so this remembers the first of each that went out.
-pub struct StreamWriter {
+pub(super) struct StreamWriter {
     /// Handed over whole each time: a new buffer is warm in the cache, and one for each stream would not be.
     out: Vec<u8>,
     id: Option<Value>,
@@ -26,32 +26,13 @@ pub struct StreamWriter {
 }
 
 impl StreamWriter {
-    pub fn new(model: &str) -> Self {
+    pub(super) fn new(model: &str) -> Self {
         Self {
             out: Vec::new(),
             id: None,
             model: model.into(),
             has_role: false,
             attachments: 0,
-        }
-    }
-
-    /// What has been written since this was last called.
-    pub fn take(&mut self) -> Bytes {
-        std::mem::take(&mut self.out).into()
-    }
-
-    /// Whether the client has been told who speaks, which must not happen twice.
-    pub fn has_role(&self) -> bool {
-        self.has_role
-    }
-
-    /// Writes a frame as it came.
-    pub fn pass(&mut self, raw: &[u8], frame: Frame) {
-        self.out.extend_from_slice(raw);
-        self.has_role |= frame.has_role;
-        if self.id.is_none() && frame.kind == FrameKind::Chunk {
-            with_chunk(raw, |chunk| self.adopt_identity(chunk));
         }
     }
 
@@ -63,25 +44,6 @@ impl StreamWriter {
             self.id = value("id");
             self.model = value("model").unwrap_or_else(|| self.model.take());
         }
-    }
-
-    /// Writes what is to be kept of a chunk, if that is anything.
-    pub fn rewrite(&mut self, raw: &[u8], keep: &Keep, ended_by: EndedBy) {
-        with_chunk(raw, |chunk| {
-            self.adopt_identity(chunk);
-            let choice = first_choice(chunk);
-            let rewritten = match choice.zip(choice.and_then(|choice| choice.get("delta"))) {
-                Some((choice, delta)) => self
-                    .fit_delta(delta, keep, ended_by)
-                    .map(|delta| self.fit_chunk(chunk, choice, &delta, ended_by)),
-                None if ended_by == EndedBy::Upstream => Some(chunk.raw_text().into_owned()),
-                None => None,
-            };
-            if let Some(rewritten) = rewritten {
-                // Between JSON's tokens a line break means nothing, and in an event it would.
-                self.event(&rewritten.replace(['\n', '\r'], " "));
-            }
-        });
     }
 
     /// None when nothing is left that the client needs.
@@ -169,37 +131,78 @@ impl StreamWriter {
         self.event(&chunk.to_string());
     }
 
-    /// Writes text of any length.
-    pub fn text(&mut self, mut text: &str) {
-        while !text.is_empty() {
-            let (now, later) = text.split_at(text.floor_char_boundary(EVENT_TEXT));
-            self.delta(json!({"content": now}));
-            text = later;
+    /// Writes the finish reason, the usage and the end mark.
+    fn finish(&mut self, finish: &Finish, close: &Close) {
+        let mut last = self.chunk(json!({}), Some(write_finish(finish)));
+        if let Some((key, pictures)) = close.pictures_member() {
+            last[key] = pictures;
+        }
+        let usage = &close.usage;
+        let is_apart = if usage.tokens.is_some() {
+            usage.is_apart
+        } else {
+            usage.is_demanded
+        };
+        if is_apart {
+            self.event(&last.to_string());
+            last = self.envelope(json!([]));
+        }
+        for (key, value) in write_usage(close) {
+            last[key] = value;
+        }
+        self.event(&last.to_string());
+        self.event("[DONE]");
+    }
+}
+
+impl Writer for StreamWriter {
+    fn take(&mut self) -> Bytes {
+        std::mem::take(&mut self.out).into()
+    }
+
+    fn has_opened(&self) -> bool {
+        self.has_role
+    }
+
+    fn pass(&mut self, raw: &[u8], frame: Frame) {
+        self.out.extend_from_slice(raw);
+        self.has_role |= frame.is_opening;
+        if self.id.is_none() && frame.kind == FrameKind::Chunk {
+            with_chunk(raw, |chunk| self.adopt_identity(chunk));
         }
     }
 
-    /// Reasoning of our own.
-    pub fn thought(&mut self, text: &str) {
-        self.delta(json!({"reasoning_content": text}));
+    fn rewrite(&mut self, raw: &[u8], keep: &Keep, ended_by: EndedBy) {
+        with_chunk(raw, |chunk| {
+            self.adopt_identity(chunk);
+            let choice = first_choice(chunk);
+            let rewritten = match choice.zip(choice.and_then(|choice| choice.get("delta"))) {
+                Some((choice, delta)) => self
+                    .fit_delta(delta, keep, ended_by)
+                    .map(|delta| self.fit_chunk(chunk, choice, &delta, ended_by)),
+                None if ended_by == EndedBy::Upstream => Some(chunk.raw_text().into_owned()),
+                None => None,
+            };
+            if let Some(rewritten) = rewritten {
+                // Between JSON's tokens a line break means nothing, and in an event it would.
+                self.event(&rewritten.replace(['\n', '\r'], " "));
+            }
+        });
     }
 
-    /// Writes Open WebUI's status line, which stands above the answer.
-    pub fn status(&mut self, line: &str, activity: Activity) {
-        let is_over = activity == Activity::Over;
-        let mut chunk = self.chunk(json!({}), None);
-        chunk["event"] = json!({"type": "status", "data": {"description": line, "done": is_over, "hidden": is_over}});
-        self.event(&chunk.to_string());
+    fn text(&mut self, text: &str) {
+        for piece in in_pieces(text) {
+            self.delta(json!({"content": piece}));
+        }
     }
 
-    /// Writes reasoning that was not passed on as it came.
-    pub fn reasoning(&mut self, reasoning: &Reasoning) {
+    fn reasoning(&mut self, reasoning: &Reasoning) {
         if !reasoning.is_empty() {
             self.delta(Value::Object(reasoning.0.clone()));
         }
     }
 
-    /// Writes whole calls to the client's tools.
-    pub fn calls(&mut self, calls: &[ToolCall]) {
+    fn calls(&mut self, calls: &[ToolCall]) {
         for (index, call) in calls.iter().enumerate() {
             let mut call = write_call(call);
             call["index"] = index.into();
@@ -207,31 +210,30 @@ impl StreamWriter {
         }
     }
 
-    /// Writes a picture beside the text, as Open WebUI takes it.
-    pub fn attach(&mut self, data_url: &str) {
+    fn progress(&mut self, line: &str) {
+        self.delta(json!({"reasoning_content": line}));
+    }
+
+    fn status(&mut self, line: &str, activity: Activity) {
+        let is_over = activity == Activity::Over;
+        let mut chunk = self.chunk(json!({}), None);
+        chunk["event"] = json!({"type": "status", "data": {"description": line, "done": is_over, "hidden": is_over}});
+        self.event(&chunk.to_string());
+    }
+
+    fn attach(&mut self, _picture: &Drawn, data_url: &str) {
         self.delta(
             json!({"images": [{"index": self.attachments, "type": "image_url", "image_url": {"url": data_url}}]}),
         );
         self.attachments += 1;
     }
 
-    /// Ends the stream with an error, in place of a finish reason.
-    pub fn error(&mut self, error: &Value) {
-        self.event(&error.to_string());
-    }
-
-    /// Writes the finish reason, the usage and the end mark.
-    pub fn finish(&mut self, finish: &Finish, usage: Usage) {
-        let mut last = self.chunk(json!({}), Some(write_finish(finish)));
-        if usage.is_apart && usage.tokens.is_some() {
-            self.event(&last.to_string());
-            last = self.envelope(json!([]));
+    fn end(mut self: Box<Self>, close: Close) -> Bytes {
+        match &close.outcome {
+            Ok(finish) => self.finish(finish, &close),
+            Err(error) => self.event(&error.to_string()),
         }
-        for (key, value) in usage.into_fields() {
-            last[key] = value;
-        }
-        self.event(&last.to_string());
-        self.event("[DONE]");
+        self.take()
     }
 }
 

@@ -3,15 +3,15 @@
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use super::{ANSWER, Usage, new_id, write_call, write_finish};
+use super::{ANSWER, new_id, write_call, write_finish, write_usage};
 use crate::{
-    api::{self, Finish, Reasoning, ToolCall},
+    api::{self, Close, Finish, Reasoning, ToolCall, Writer},
     wire::json::{self, Document, quote},
 };
 
 /// Gathers the answer's rounds, and writes them into the body of the last.
 #[derive(Default)]
-pub struct WholeWriter {
+pub(super) struct WholeWriter {
     model: String,
     text: String,
     reasoning: Reasoning,
@@ -21,47 +21,11 @@ pub struct WholeWriter {
 }
 
 impl WholeWriter {
-    pub fn new(model: &str) -> Self {
+    pub(super) fn new(model: &str) -> Self {
         Self {
             model: model.to_owned(),
             ..Self::default()
         }
-    }
-
-    pub fn text(&mut self, text: &str) {
-        self.text.push_str(text);
-    }
-
-    pub fn reasoning(&mut self, reasoning: &Reasoning) {
-        self.reasoning.append(reasoning);
-    }
-
-    pub fn calls(&mut self, calls: &[ToolCall]) {
-        self.calls.extend(calls.iter().map(write_call));
-    }
-
-    /// Keeps the upstream's latest body, into which the answer is written.
-    pub fn keep_body(&mut self, body: Bytes) {
-        self.latest = body;
-    }
-
-    /// The body. The members of `beside`, such as an error, stand beside its choices.
-    pub fn finish(&self, finish: &Finish, usage: Usage, beside: &Value) -> String {
-        let beside = beside
-            .as_object()
-            .into_iter()
-            .flatten()
-            .map(|(key, value)| (key.as_str(), value.to_string()));
-        let extras: Vec<(&str, String)> = usage
-            .into_fields()
-            .map(|(key, value)| (key, value.to_string()))
-            .chain(beside)
-            .collect();
-        self.write_into(&json::lossy(&self.latest), finish, &extras).unwrap_or_else(|| {
-            let choices = json!([{"index": 0, "message": {"role": "assistant"}}]);
-            let bare = json!({"id": new_id(), "object": "chat.completion", "created": api::now(), "model": self.model, "choices": choices});
-            self.write_into(&bare.to_string(), finish, &extras).unwrap_or_default()
-        })
     }
 
     /// None when `body` is no completion.
@@ -119,5 +83,47 @@ impl WholeWriter {
                 .map(|(key, value)| (*key, Some(value.as_str()))),
         );
         Some(root.with(&changes))
+    }
+}
+
+impl Writer for WholeWriter {
+    fn keep_body(&mut self, body: Bytes) {
+        self.latest = body;
+    }
+
+    fn text(&mut self, text: &str) {
+        self.text.push_str(text);
+    }
+
+    fn reasoning(&mut self, reasoning: &Reasoning) {
+        self.reasoning.append(reasoning);
+    }
+
+    fn calls(&mut self, calls: &[ToolCall]) {
+        self.calls.extend(calls.iter().map(write_call));
+    }
+
+    /// An error stands beside the choices.
+    fn end(self: Box<Self>, close: Close) -> Bytes {
+        let mut extras: Vec<(&str, Value)> = write_usage(&close);
+        extras.extend(close.pictures_member());
+        let finish = match &close.outcome {
+            Ok(finish) => finish,
+            Err(error) => {
+                let members = error.as_object().into_iter().flatten();
+                extras.extend(members.map(|(key, value)| (key.as_str(), value.clone())));
+                &Finish::Stop
+            }
+        };
+        let extras: Vec<(&str, String)> = extras
+            .iter()
+            .map(|(key, value)| (*key, value.to_string()))
+            .collect();
+        let body = self.write_into(&json::lossy(&self.latest), finish, &extras).or_else(|| {
+            let choices = json!([{"index": 0, "message": {"role": "assistant"}}]);
+            let bare = json!({"id": new_id(), "object": "chat.completion", "created": api::now(), "model": self.model, "choices": choices});
+            self.write_into(&bare.to_string(), finish, &extras)
+        });
+        body.unwrap_or_default().into()
     }
 }

@@ -60,7 +60,7 @@ pub(super) async fn handle(
         door,
         wish,
     };
-    let outlet = Outlet::default();
+    let outlet = Outlet::new(Medium::Json);
     outlet.keep_alive(Medium::Json, STATUS_WAIT);
     let work = {
         let outlet = outlet.clone();

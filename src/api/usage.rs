@@ -1,8 +1,16 @@
 //! The token counts of an answer that took several rounds.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::wire::json::Json;
+/// How the names of the figures begin that are summed over rounds, in any of the APIs.
+const SUMMED: [&str; 6] = [
+    "completion",
+    "output",
+    "cost",
+    "eval_",
+    "total_duration",
+    "load_duration",
+];
 
 /// What the upstream reported of its work, for one round or for all so far.
 #[derive(Default)]
@@ -12,30 +20,14 @@ pub struct Usage {
     pub(super) timings: Option<Value>,
     /// Whether the counts came in a chunk with no choices. Clients that did not ask for such a chunk may trip over it.
     pub(super) is_apart: bool,
+    /// Whether zeros are to stand for counts that no model has given.
+    pub(super) is_demanded: bool,
 }
 
 impl Usage {
-    /// Makes sure that there are counts, for a client that asked for them.
-    pub fn fill_in_zeros(&mut self) {
-        if self.tokens.is_none() {
-            self.tokens =
-                Some(json!({"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}));
-            self.is_apart = true;
-        }
-    }
-
-    pub(super) fn read(answer: Json) -> Option<Self> {
-        let value = |key| serde_json::from_slice(answer.get(key)?.raw()).ok();
-        let usage = Self {
-            tokens: value("usage"),
-            timings: value("timings"),
-            is_apart: answer.items("choices").next().is_none(),
-        };
-        if usage.tokens.is_some() || usage.timings.is_some() {
-            Some(usage)
-        } else {
-            None
-        }
+    /// Makes sure that there will be counts, for a client that asked for them.
+    pub fn demand(&mut self) {
+        self.is_demanded = true;
     }
 
     /// Takes in a newer report of the same round.
@@ -55,24 +47,20 @@ impl Usage {
         {
             for (key, value) in earlier
                 .iter()
-                .filter(|(key, _)| key.starts_with("completion") || key.starts_with("cost"))
+                .filter(|(key, _)| SUMMED.iter().any(|start| key.starts_with(start)))
             {
                 add(tokens.entry(key).or_insert(Value::Null), value);
             }
             if let (Some(total), Some(written)) = (
                 tokens.get_mut("total_tokens"),
-                earlier.get("completion_tokens"),
+                earlier
+                    .get("completion_tokens")
+                    .or(earlier.get("output_tokens")),
             ) {
                 add(total, written);
             }
         }
         self.update(round);
-    }
-
-    pub(super) fn into_fields(self) -> impl Iterator<Item = (&'static str, Value)> {
-        [("usage", self.tokens), ("timings", self.timings)]
-            .into_iter()
-            .filter_map(|(key, value)| Some((key, value?)))
     }
 }
 
