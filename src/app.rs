@@ -6,6 +6,7 @@ use tokio::sync::Semaphore;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
+    api::{Dialects, PictureToolRunner},
     chat::{self, side_requests::SideRequests},
     comfy::Comfy,
     config::Config,
@@ -20,6 +21,7 @@ use crate::{
 const CLOSE_LIMIT: Duration = Duration::from_secs(25);
 
 pub struct App {
+    pub dialects: Dialects,
     pub config: Arc<Config>,
     pub upstream: Arc<Upstream>,
     pub comfy: Comfy,
@@ -77,7 +79,13 @@ impl App {
             side_requests: SideRequests::new(&config.draw.skip_prompts),
             closing: closing.clone(),
         });
+        let runner = if config.draw.images_api {
+            PictureToolRunner::Us
+        } else {
+            PictureToolRunner::Upstream
+        };
         Ok(Arc::new(Self {
+            dialects: Dialects::new(runner),
             config,
             upstream,
             comfy,

@@ -5,18 +5,44 @@ pub mod calls;
 pub mod completions;
 mod dialect;
 mod messages;
+pub mod ollama;
 mod reasoning;
 mod request;
+pub mod responses;
 mod usage;
+
+use std::sync::Arc;
 
 use bytes::Bytes;
 pub use dialect::{Close, Decoder, Dialect, Drawn, Frame, FrameKind, Keeper, Writer};
 pub use reasoning::{Reasoning, ThoughtField};
 pub use request::{LONGEST_MODEL, Request, Turn, Unreadable, model_in};
+pub use responses::PictureToolRunner;
 use serde_json::Value;
 pub use usage::Usage;
 
 use crate::wire::json::Text;
+
+/// All the dialects that we speak.
+pub struct Dialects([Arc<dyn Dialect>; 3]);
+
+impl Dialects {
+    pub fn new(runner: PictureToolRunner) -> Self {
+        Self([
+            Arc::new(completions::Completions),
+            Arc::new(responses::Responses::new(runner)),
+            Arc::new(ollama::Ollama),
+        ])
+    }
+
+    /// The dialect that is served at a path. A base URL may lack its `/v1`.
+    pub fn at(&self, path: &str) -> Option<&Arc<dyn Dialect>> {
+        self.0.iter().find(|dialect| {
+            let own = dialect.features().path;
+            own == path || own.strip_prefix("/v1") == Some(path)
+        })
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {

@@ -177,6 +177,7 @@ impl Planner<'_> {
         if let Intent::Image(_, Typed::Order(typed)) = &self.conversation.intent {
             order = typed.worded_by(order);
         }
+        self.conversation.apply_wishes(&mut order);
         if self.ledger.has_drawn(&order) {
             return Task::Repeat;
         }

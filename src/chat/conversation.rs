@@ -2,10 +2,11 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::{Arc, OnceLock},
+    sync::{Arc, LazyLock, OnceLock},
 };
 
 use bytes::Bytes;
+use memchr::memmem::Finder;
 
 use super::{
     history::{History, Source, TooManyMarks, whole_text},
@@ -22,7 +23,7 @@ use crate::{
         AnswerEdit, Attachment, Edits, Message, PromptEdit, Request, Role, TurnEdit,
         calls::{Others, Toolbox},
     },
-    draw::Tool,
+    draw::{Order, Tool, Writer},
     pictures::{Id, Record},
     tasks,
     wording::{model as to_model, tool::DRAW_NAME},
@@ -103,6 +104,9 @@ impl Conversation {
         if !self.intent.may_draw() || !request.has_room_for_tools() || request.has_tool(DRAW_NAME) {
             return;
         }
+        if has_drawn_itself(request) {
+            return;
+        }
         for tool in tools.iter().filter(|tool| !request.has_tool(tool.name)) {
             self.toolbox.ours.push(tool.name);
             self.schemas.push(tool.schema.clone());
@@ -116,6 +120,23 @@ impl Conversation {
     pub fn withdraw_tools(&mut self) {
         self.toolbox = Toolbox::default();
         self.schemas.clear();
+    }
+
+    /// Gives an order the size that the client has set on its API's tool for pictures, unless a person has typed one.
+    pub fn apply_wishes(&self, order: &mut Order) {
+        let is_typed =
+            order.writer == Writer::Person && (order.width.is_some() || order.height.is_some());
+        if let (Some((width, height)), false) = (
+            self.request
+                .settings
+                .picture_tool
+                .as_ref()
+                .and_then(|tool| tool.size),
+            is_typed,
+        ) {
+            order.width = Some(width);
+            order.height = Some(height);
+        }
     }
 
     /// The places in the history's images of those that are left out.
@@ -300,6 +321,18 @@ impl Conversation {
             .map(|(turn, edit)| (turn, TurnEdit::Prompt(edit)))
             .collect()
     }
+}
+
+/// Whether Open WebUI has just drawn what was asked for, as it does in its legacy mode. It says so in the
+/// system message, and a model with our tool would draw it again.
+fn has_drawn_itself(request: &Request) -> bool {
+    static NOTICE: LazyLock<Finder> =
+        LazyLock::new(|| Finder::new("context>The requested image has been "));
+    let first = request.turn(0);
+    first.role() == Role::System
+        && first
+            .texts()
+            .any(|text| NOTICE.find(text.escaped()).is_some())
 }
 
 /// All of an assistant turn that began with `start` and went on with `text`. llama.cpp repeats the start in its reply.

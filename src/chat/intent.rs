@@ -2,10 +2,14 @@
 
 use super::{
     command::{self, Command, Typed, Verb},
+    history::whole_text,
     side_requests::SideRequests,
     words::{self, Sender},
 };
-use crate::api::Request;
+use crate::{
+    api::{Request, Role},
+    draw::{Order, Writer},
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Intent {
@@ -31,7 +35,7 @@ impl Intent {
             return Self::SideRequest;
         }
         let Some(Command { sign, verb, text }) = words::unanswered_command(request, sender) else {
-            return Self::Chat;
+            return Self::of_forced_picture(request).unwrap_or(Self::Chat);
         };
         match command::read(&text) {
             Typed::Order(order) if verb == Verb::Image && !order.prompt.is_empty() => {
@@ -39,6 +43,20 @@ impl Intent {
             }
             typed => Self::Draw(sign, typed),
         }
+    }
+
+    /// A client that forces its API's tool for pictures means what `/image` does.
+    fn of_forced_picture(request: &Request) -> Option<Self> {
+        let last = request.turn(request.last_index());
+        if !request.settings.picture_tool.as_ref()?.is_forced || last.role() != Role::User {
+            return None;
+        }
+        let order = Order {
+            writer: Writer::Program,
+            prompt: whole_text(last),
+            ..Order::default()
+        };
+        Some(Self::Image('/', Typed::Order(order.into())))
     }
 
     /// Whether the answer has room for a picture.

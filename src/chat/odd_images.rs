@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::history::Image;
 use crate::{
-    pictures::{Format, Picture, preview},
+    pictures::{self, Format, Picture, preview},
     wire::json::Text,
 };
 
@@ -20,8 +20,8 @@ pub(super) enum Oddity {
 
 /// None for a PNG, a JPEG and a link. The label of a data URL is often wrong, so this goes by how its data begins.
 pub(super) fn oddity(image: &Image) -> Option<Oddity> {
-    let url = Text::new(&image.url).escaped().strip_prefix(b"data:")?;
-    let data = &url[memchr::memchr(b',', &url[..url.len().min(256)])? + 1..];
+    let url = Text::new(&image.url).escaped();
+    let data = &url[pictures::data_start(url)?..];
     let begins = |starts: &[&str]| {
         starts
             .iter()

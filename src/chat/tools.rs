@@ -267,7 +267,13 @@ impl<'c> Tools<'c> {
     }
 
     /// Draws without the model. The record is a call all the same, so that the model later sees how pictures are made.
-    pub(super) async fn draw_as_typed(&mut self, order: Order, sign: char, output: &mut Output) {
+    pub(super) async fn draw_as_typed(
+        &mut self,
+        mut order: Order,
+        sign: char,
+        output: &mut Output,
+    ) {
+        self.conversation.apply_wishes(&mut order);
         let purpose = self.purpose_of(&order);
         let call = Call {
             id: Call::new_id(),

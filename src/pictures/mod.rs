@@ -154,6 +154,24 @@ pub struct Picture {
     pub size: (u32, u32),
 }
 
+/// Where the base64 begins in a data URL, or in a text that is nothing else, as Ollama's images are. None for a link.
+/// The text may still have JSON's escapes.
+pub fn data_start(url: &[u8]) -> Option<usize> {
+    let opening = &url[..url.len().min(256)];
+    if opening
+        .get(..5)
+        .is_some_and(|scheme| scheme.eq_ignore_ascii_case(b"data:"))
+    {
+        return Some(memchr::memchr(b',', opening).map_or(url.len(), |comma| comma + 1));
+    }
+    let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/=\\\r\n".contains(byte);
+    if opening.len() >= 32 && opening.iter().all(is_base64) {
+        Some(0)
+    } else {
+        None
+    }
+}
+
 impl Picture {
     /// Reads the header only.
     pub fn new(bytes: Bytes) -> Result<Self, Error> {
@@ -210,13 +228,10 @@ impl Picture {
     /// Reads the picture in a data URL, as [`Self::from_file`] does. Any other URL is refused, and never fetched.
     pub fn from_data_url(url: &str) -> Result<Self, Error> {
         let url = url.trim_start();
-        if !url
-            .get(..5)
-            .is_some_and(|scheme| scheme.eq_ignore_ascii_case("data:"))
-        {
-            return Err(Error::Remote);
-        }
-        Self::from_base64(url.split_once(',').ok_or(Error::Unreadable)?.1)
+        Self::from_base64(
+            url.get(data_start(url.as_bytes()).ok_or(Error::Remote)?..)
+                .unwrap_or_default(),
+        )
     }
 
     pub fn from_base64(data: &str) -> Result<Self, Error> {

@@ -111,6 +111,7 @@ pub(super) async fn handle(
         .uri
         .path_and_query()
         .and_then(|target| target.as_str().get(prefix..))
+        .filter(|target| target.starts_with('/'))
         .unwrap_or("/");
     let url = app.upstream.target_for(target)?;
     forward::outbound(&mut head.headers);

@@ -15,6 +15,7 @@ use super::{
     own, proxy,
 };
 use crate::{
+    api::Dialect,
     app::App,
     chat,
     config::Delivery,
@@ -26,7 +27,7 @@ use crate::{
 
 enum Route {
     /// With the delivery that the base URL chose.
-    Chat(Option<Delivery>),
+    Chat(Arc<dyn Dialect>, Option<Delivery>),
     Images(Door),
     /// With the length of the base URL's prefix, which the upstream does not get.
     Proxy {
@@ -44,19 +45,27 @@ enum Base {
 
 pub(super) async fn handle(app: &Arc<App>, request: Request<Incoming>) -> Response {
     let origin = request.headers().get(header::ORIGIN).cloned();
+    let path = split_base(request.uri().path()).map(|(_, rest)| rest);
+    let dialect = path.and_then(|path| app.dialects.at(path));
     let mut response = match dispatch(app, request).await {
         Ok(response) => response,
-        // A page that is refused may not read why.
-        Err(failure) if failure.status == StatusCode::FORBIDDEN => return failure.into_response(),
-        Err(failure) if failure.status == StatusCode::UNAUTHORIZED => {
-            let mut response = failure.into_response();
-            response.headers_mut().insert(
-                header::WWW_AUTHENTICATE,
-                HeaderValue::from_static("Basic realm=\"drawthru\""),
-            );
+        Err(failure) => {
+            let mut response = failure.into_response_as(|error| match dialect {
+                Some(dialect) => dialect.shape_error(error),
+                None => error,
+            });
+            if response.status() == StatusCode::FORBIDDEN {
+                // A page that is refused may not read why.
+                return response;
+            }
+            if response.status() == StatusCode::UNAUTHORIZED {
+                let challenge = HeaderValue::from_static("Basic realm=\"drawthru\"");
+                response
+                    .headers_mut()
+                    .insert(header::WWW_AUTHENTICATE, challenge);
+            }
             response
         }
-        Err(failure) => failure.into_response(),
     };
     if let Some(origin) = origin {
         access::allow_origin(response.headers_mut(), origin);
@@ -75,8 +84,10 @@ fn has_dot_segment(path: &str) -> bool {
     }
 }
 
+/// Whether a chat's client needs this path. The others are the upstream's own pages and controls.
 fn is_api(path: &str) -> bool {
-    path == "/v1" || path.starts_with("/v1/")
+    const OLLAMA: [&str; 4] = ["/api/chat", "/api/tags", "/api/show", "/api/version"];
+    path == "/v1" || path.starts_with("/v1/") || OLLAMA.contains(&path)
 }
 
 /// The base URL that a path is under, and the rest of the path. None for one of our own pages.
@@ -87,16 +98,13 @@ fn split_base(path: &str) -> Option<(Base, &str)> {
     else {
         return Some((Base::Drawing(None), path));
     };
-    let (name, rest) = own.split_at(own.find("/v1")?);
-    let base = match name.trim_start_matches('/') {
+    let own = own.strip_prefix('/')?;
+    let (name, rest) = own.split_at(own.find('/').unwrap_or(own.len()));
+    let base = match name {
         "off" => Base::Off,
         name => Base::Drawing(Some(name.to_owned().try_into().ok()?)),
     };
-    if is_api(rest) {
-        Some((base, rest))
-    } else {
-        None
-    }
+    Some((base, rest))
 }
 
 fn route(app: &App, method: &Method, path: &str) -> (Route, Needs) {
@@ -115,11 +123,11 @@ fn route(app: &App, method: &Method, path: &str) -> (Route, Needs) {
     if let Base::Drawing(delivery) = base
         && method == Method::POST
     {
+        if let Some(dialect) = app.dialects.at(rest) {
+            return (Route::Chat(dialect.clone(), delivery), Needs::AnyKey);
+        }
         let has_images_api = app.config.draw.images_api;
         match rest {
-            "/v1/chat/completions" | "/chat/completions" => {
-                return (Route::Chat(delivery), Needs::AnyKey);
-            }
             "/v1/images/generations" if has_images_api => {
                 return (Route::Images(Door::OpenAi(Purpose::Draw)), Needs::AnyKey);
             }
@@ -169,9 +177,7 @@ async fn dispatch(app: &Arc<App>, mut request: Request<Incoming>) -> Result<Resp
         Route::Own => Box::pin(own::handle(app, request)).await,
         Route::Images(door) => Ok(Box::pin(images::handle(app, request, caller, door)).await),
         Route::Proxy { prefix } => Box::pin(proxy::handle(app, request, prefix)).await,
-        Route::Chat(delivery) => {
-            let dialect: Arc<dyn crate::api::Dialect> =
-                Arc::new(crate::api::completions::Completions);
+        Route::Chat(dialect, delivery) => {
             let (head, body) = request.into_parts();
             let mut headers = head.headers;
             let host = headers

@@ -37,6 +37,18 @@ impl Runs {
         self.share(&bytes, 0..bytes.len());
     }
 
+    /// A JSON array of these elements.
+    pub fn array(elements: impl IntoIterator<Item = Bytes>) -> Vec<Bytes> {
+        let mut runs = Self::default();
+        runs.copy("[");
+        for (place, element) in elements.into_iter().enumerate() {
+            runs.copy(if place > 0 { "," } else { "" });
+            runs.add(element);
+        }
+        runs.copy("]");
+        runs.finish()
+    }
+
     pub fn finish(mut self) -> Vec<Bytes> {
         self.done.push(self.short.freeze());
         self.done.retain(|run| !run.is_empty());
@@ -64,8 +76,14 @@ impl<'a> Splices<'a> {
 
     /// Puts these runs in the place of a value.
     pub fn replace(&mut self, value: Json, raw: impl IntoIterator<Item = Bytes>) {
-        self.insert(value.range().start, raw);
-        self.edits.push((value.range(), Bytes::new()));
+        self.replace_all(value, value, raw);
+    }
+
+    /// Puts these runs in the place of an array's elements from `first` to `last`.
+    pub fn replace_all(&mut self, first: Json, last: Json, raw: impl IntoIterator<Item = Bytes>) {
+        self.insert(first.range().start, raw);
+        self.edits
+            .push((first.range().start..last.range().end, Bytes::new()));
     }
 
     /// Adds to the end of an object or array that is not empty.

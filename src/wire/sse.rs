@@ -12,6 +12,15 @@ pub enum Event<'a> {
     Comment,
 }
 
+/// The error in a text that is no event, if it is one.
+pub fn stray_error(text: &str) -> Option<&str> {
+    if text.starts_with('{') || text.contains("error") {
+        Some(text.trim_start_matches("error:"))
+    } else {
+        None
+    }
+}
+
 impl<'a> Event<'a> {
     /// Reads the text of one event.
     pub fn read(event: &'a str) -> Self {

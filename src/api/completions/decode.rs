@@ -67,10 +67,11 @@ impl Decoder for ChunkDecoder {
         }
         match sse::Event::read(&json::lossy(raw)) {
             sse::Event::Comment => return Frame::of(FrameKind::Comment),
-            sse::Event::Stray(text) if text.starts_with('{') || text.contains("error") => {
-                listen(Event::Error(text.trim_start_matches("error:")))
+            sse::Event::Stray(text) => {
+                if let Some(error) = sse::stray_error(text) {
+                    listen(Event::Error(error));
+                }
             }
-            sse::Event::Stray(_) => {}
             sse::Event::Data(data) if data == "[DONE]" => listen(Event::Done),
             sse::Event::Data(data) => match Document::parse(data.as_bytes(), &ANSWER) {
                 Ok(chunk) if is_error(chunk.root()) => listen(Event::Error(&data)),

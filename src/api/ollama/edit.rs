@@ -1,0 +1,106 @@
+//! Splices edits into a request. Ollama has no way to force a call, so that edit changes nothing.
+
+use bytes::Bytes;
+use serde_json::{Value, json};
+
+use super::write_calls;
+use crate::{
+    api::{
+        Edits, Message, PromptEdit, Request, ToolCall, Turn, TurnEdit,
+        messages::{self, Piece},
+    },
+    wire::{
+        json::quote,
+        splice::{Runs, Splices},
+    },
+};
+
+pub(super) fn edit(request: &Request, edits: Edits) -> Vec<Bytes> {
+    let root = request.root();
+    let mut splices = Splices::new(request.body());
+    for (index, edit) in edits.turns {
+        let turn = request.turn(index);
+        match edit {
+            TurnEdit::Answer(edit) => {
+                let answer =
+                    messages::edited_answer(turn.message, &edit, write_all(&edit.before), |text| {
+                        vec![text]
+                    });
+                splices.replace(turn.message, answer);
+            }
+            TurnEdit::Prompt(edit) => edit_prompt(&mut splices, request, turn, &edit),
+            TurnEdit::Replace(messages) => {
+                splices.replace(turn.message, [write_all(&messages).into()])
+            }
+        }
+    }
+    if !edits.appended.is_empty()
+        && let Some(list) = root.get("messages")
+    {
+        splices.append(list, [write_all(&edits.appended).into()]);
+    }
+    messages::add_tools(&mut splices, root, edits.tools);
+    if let Some(limit) = edits.max_tokens {
+        // The other options stay, since Ollama loads the model again for another `num_ctx`.
+        let options = match root.get("options").filter(|options| options.is_object()) {
+            Some(options) => options.with(&[("num_predict", Some(&limit.to_string()))]),
+            None => json!({"num_predict": limit}).to_string(),
+        };
+        splices.set(root, "options", [options.into()]);
+    }
+    splices.finish()
+}
+
+fn edit_prompt(splices: &mut Splices, request: &Request, turn: Turn, edit: &PromptEdit) {
+    let pieces = messages::edited_pieces(request.body(), turn, edit);
+    splices.set(turn.message, "content", messages::join_texts(&pieces));
+    if edit.images.is_empty() && edit.attachment.is_none() {
+        return;
+    }
+    let images = pieces.into_iter().filter_map(|piece| match piece {
+        Piece::NewImage(url) => Some(quote(url.split_once(',')?.1).into()),
+        Piece::Other(image) => Some(image),
+        Piece::Text(_) | Piece::TextPart { .. } => None,
+    });
+    splices.set(turn.message, "images", Runs::array(images));
+}
+
+fn write_all(list: &[Message]) -> String {
+    let mut latest_calls: &[ToolCall] = &[];
+    messages::joined(list.iter().map(|message| {
+        if let Message::Calls { calls, .. } = message {
+            latest_calls = calls;
+        }
+        write(message, latest_calls)
+    }))
+}
+
+/// A result names its tool, which is one of `latest_calls`.
+fn write(message: &Message, latest_calls: &[ToolCall]) -> Value {
+    match message {
+        Message::User(text) => json!({"role": "user", "content": text}),
+        Message::Assistant(text) => json!({"role": "assistant", "content": text}),
+        Message::Result { call_id, text } => {
+            let name = latest_calls
+                .iter()
+                .find(|call| call.id == *call_id)
+                .map(|call| &call.name);
+            json!({"role": "tool", "tool_call_id": call_id, "tool_name": name, "content": text})
+        }
+        Message::Calls {
+            text,
+            calls,
+            reasoning,
+        } => {
+            let mut written =
+                json!({"role": "assistant", "content": text, "tool_calls": write_calls(calls)});
+            if let Some(thought) = reasoning
+                .map(|reasoning| reasoning.text())
+                .filter(|thought| !thought.is_empty())
+            {
+                written["thinking"] = thought.into();
+            }
+            written
+        }
+    }
+}
