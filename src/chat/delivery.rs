@@ -1,6 +1,6 @@
 //! Stores a picture and puts it in the answer, in the form that this client shows.
 
-use hyper::header::USER_AGENT;
+use hyper::header::{HeaderMap, USER_AGENT};
 
 use super::{Client, Services, output::Output};
 use crate::{
@@ -34,13 +34,21 @@ async fn data_url(picture: &Picture, limit: usize) -> Option<String> {
         .await
 }
 
-fn is_open_webui(client: &Client, request: &Request) -> bool {
-    client
-        .headers
+fn has_open_webui_headers(headers: &HeaderMap) -> bool {
+    headers
         .keys()
         .any(|name| name.as_str().starts_with("x-openwebui-"))
-        || (header(&client.headers, USER_AGENT).contains("aiohttp")
-            && OPEN_WEBUI_TOOLS.iter().any(|name| request.has_tool(name)))
+}
+
+/// By default Open WebUI names only its HTTP library, which a script may use too.
+pub fn may_be_open_webui(headers: &HeaderMap) -> bool {
+    has_open_webui_headers(headers) || header(headers, USER_AGENT).contains("aiohttp")
+}
+
+fn is_open_webui(client: &Client, request: &Request) -> bool {
+    let has_its_tools = || OPEN_WEBUI_TOOLS.iter().any(|name| request.has_tool(name));
+    has_open_webui_headers(&client.headers)
+        || (header(&client.headers, USER_AGENT).contains("aiohttp") && has_its_tools())
 }
 
 /// Whether the answer can have Open WebUI's status line, and the client will show it.

@@ -39,6 +39,7 @@ use batch::Batch;
 use bytes::Bytes;
 use command::Typed;
 use conversation::Conversation;
+pub use delivery::may_be_open_webui;
 use early::{Early, EarlyRound, Scout};
 use ending::Stop;
 use gate::{Author, Round};

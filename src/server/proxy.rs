@@ -1,5 +1,7 @@
 //! Every request that we do not read.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use hyper::{
     Method, Request, StatusCode, Uri,
@@ -11,14 +13,19 @@ use percent_encoding::percent_decode_str;
 
 use super::{body, form::Form};
 use crate::{
-    api::{self, LONGEST_MODEL},
+    api::{self, LONGEST_MODEL, completions::Completions},
     app::App,
-    chat::MAX_BODY,
+    chat::{
+        MAX_BODY,
+        words::{self, Sender},
+    },
     gpu,
     net::{Failure, Response, header},
     tasks,
     upstream::{Payload, forward},
 };
+
+const ANTHROPIC_CHAT: &str = "/v1/messages";
 
 /// POSTs that load no model: those of llama-swap, Ollama, llama.cpp and LM Studio.
 const ADMIN: &[&str] = &[
@@ -91,6 +98,17 @@ fn model_in_body(content_type: &str, body: Bytes) -> Option<String> {
     }
 }
 
+/// Says why a command that was sent to Anthropic's API draws nothing. Its messages read like those of a chat completion.
+fn log_command(body: Bytes) {
+    let request = api::Request::parse(Arc::new(Completions), body, None);
+    if request.is_ok_and(|request| words::unanswered_command(&request, Sender::Other).is_some()) {
+        tracing::warn!(
+            "a drawing command went to the model as plain text, since {ANTHROPIC_CHAT} passes through unchanged; \
+             have that client use OpenAI's API or Ollama's"
+        );
+    }
+}
+
 pub(super) async fn handle(
     app: &App,
     mut request: Request<Incoming>,
@@ -124,8 +142,13 @@ pub(super) async fn handle(
     let mut model = model_in_url(&url);
     // An upload that is too large to read is passed on all the same, and takes a turn whatever its model.
     let is_readable = !incoming.is_end_stream() && incoming.size_hint().lower() <= MAX_BODY as u64;
-    let payload = if takes_turn && app.gpu.minds_the_model() && is_readable {
+    let is_anthropic_chat = path == ANTHROPIC_CHAT && prefix == 0;
+    let payload = if takes_turn && (app.gpu.minds_the_model() || is_anthropic_chat) && is_readable {
         let whole = body::read(incoming).await?;
+        if is_anthropic_chat {
+            let copy = whole.clone();
+            tasks::by_size(whole.len(), move || log_command(copy)).await;
+        }
         let content_type = header(&head.headers, CONTENT_TYPE).to_owned();
         let copy = whole.clone();
         model = tasks::by_size(whole.len(), move || model_in_body(&content_type, copy))

@@ -29,6 +29,9 @@ enum Route {
     /// With the delivery that the base URL chose.
     Chat(Arc<dyn Dialect>, Option<Delivery>),
     Images(Door),
+    /// How SillyTavern asks whether there is a server for images.
+    ImagesProbe,
+    WorkflowList,
     /// With the length of the base URL's prefix, which the upstream does not get.
     Proxy {
         prefix: usize,
@@ -40,6 +43,8 @@ enum Route {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Base {
     Drawing(Option<Delivery>),
+    /// For a frontend's image settings, whose list of models is that of the workflows.
+    Images,
     Off,
 }
 
@@ -102,9 +107,23 @@ fn split_base(path: &str) -> Option<(Base, &str)> {
     let (name, rest) = own.split_at(own.find('/').unwrap_or(own.len()));
     let base = match name {
         "off" => Base::Off,
+        "images" => Base::Images,
         name => Base::Drawing(Some(name.to_owned().try_into().ok()?)),
     };
     Some((base, rest))
+}
+
+/// A base URL may lack its `/v1`.
+fn images_route(base: Base, method: &Method, path: &str) -> Option<Route> {
+    match (method, path.strip_prefix("/v1").unwrap_or(path)) {
+        _ if base == Base::Off => None,
+        (&Method::POST, "/images/generations") => Some(Route::Images(Door::OpenAi(Purpose::Draw))),
+        (&Method::POST, "/images/edits") => Some(Route::Images(Door::OpenAi(Purpose::Edit))),
+        (&Method::POST, "/sdapi/v1/txt2img") => Some(Route::Images(Door::Txt2Img)),
+        (&Method::OPTIONS, "/images/generations") => Some(Route::ImagesProbe),
+        (&Method::GET, "/models") if base == Base::Images => Some(Route::WorkflowList),
+        _ => None,
+    }
 }
 
 fn route(app: &App, method: &Method, path: &str) -> (Route, Needs) {
@@ -120,22 +139,15 @@ fn route(app: &App, method: &Method, path: &str) -> (Route, Needs) {
         };
         return (Route::Own, needs);
     };
-    if let Base::Drawing(delivery) = base
-        && method == Method::POST
+    if let (Base::Drawing(delivery), &Method::POST, Some(dialect)) =
+        (base, method, app.dialects.at(rest))
     {
-        if let Some(dialect) = app.dialects.at(rest) {
-            return (Route::Chat(dialect.clone(), delivery), Needs::AnyKey);
-        }
-        let has_images_api = app.config.draw.images_api;
-        match rest {
-            "/v1/images/generations" if has_images_api => {
-                return (Route::Images(Door::OpenAi(Purpose::Draw)), Needs::AnyKey);
-            }
-            "/v1/images/edits" if has_images_api => {
-                return (Route::Images(Door::OpenAi(Purpose::Edit)), Needs::AnyKey);
-            }
-            _ => {}
-        }
+        return (Route::Chat(dialect.clone(), delivery), Needs::AnyKey);
+    }
+    if app.config.draw.images_api
+        && let Some(route) = images_route(base, method, rest)
+    {
+        return (route, Needs::AnyKey);
     }
     let needs = if is_api(rest) {
         Needs::AnyKey
@@ -176,6 +188,15 @@ async fn dispatch(app: &Arc<App>, mut request: Request<Incoming>) -> Result<Resp
     match route {
         Route::Own => Box::pin(own::handle(app, request)).await,
         Route::Images(door) => Ok(Box::pin(images::handle(app, request, caller, door)).await),
+        Route::ImagesProbe => {
+            let allowed = [(header::ALLOW, HeaderValue::from_static("OPTIONS, POST"))];
+            Ok(net::respond(
+                StatusCode::NO_CONTENT,
+                allowed.into_iter().collect(),
+                net::full(""),
+            ))
+        }
+        Route::WorkflowList => Ok(images::list_workflows(app)),
         Route::Proxy { prefix } => Box::pin(proxy::handle(app, request, prefix)).await,
         Route::Chat(dialect, delivery) => {
             let (head, body) = request.into_parts();

@@ -3,7 +3,10 @@
 use bytes::Bytes;
 use hyper::StatusCode;
 
-use super::Door;
+use super::{
+    Door,
+    buttons::{self, Button},
+};
 use crate::{
     draw::{Arguments, CatalogSnapshot, MAX_PROMPT, Order, Source, Writer, as_text},
     net::Failure,
@@ -15,6 +18,7 @@ use crate::{
 };
 
 const MAX_N: u64 = 10;
+const CLIP_SKIP: &str = "clip_skip";
 /// The fields that are the API's own, and no part of an order.
 const API_FIELDS: [&str; 5] = [
     "n",
@@ -51,6 +55,8 @@ pub(super) struct Wish {
     pub mask: Option<Picture>,
     pub count: u64,
     pub packaging: Packaging,
+    /// What will not be as it was asked for.
+    pub warnings: Vec<String>,
 }
 
 struct Fields<'s> {
@@ -67,6 +73,7 @@ impl Wish {
         content_type: &str,
         body: &Bytes,
         door: Door,
+        button: Option<Button>,
         snapshot: &CatalogSnapshot,
     ) -> Result<Self, Failure> {
         let mut fields = Fields {
@@ -80,6 +87,7 @@ impl Wish {
             Some(form) => fields.read_form(form)?,
             None => fields.read_json(body)?,
         }
+        let warnings = fields.settle_names(button);
         if (door == Door::OpenAi(Purpose::Edit) || fields.mask.is_some())
             && fields.sources.is_empty()
         {
@@ -98,6 +106,7 @@ impl Wish {
             order: fields.order()?,
             sources: fields.sources,
             mask: fields.mask,
+            warnings,
         })
     }
 }
@@ -111,11 +120,40 @@ impl Fields<'_> {
                 .iter()
                 .any(|workflow| workflow.parameters.contains_key(name))
         };
+        let is_txt2img_field = || {
+            name == CLIP_SKIP
+                || buttons::TXT2IMG_FIELDS
+                    .iter()
+                    .any(|(theirs, _)| name == *theirs)
+        };
         self.door == Door::Own
             || name == "prompt"
             || API_FIELDS.contains(&name)
             || options::SHARED.iter().any(|option| option.name == name)
+            || (self.door == Door::Txt2Img && is_txt2img_field())
             || is_declared()
+    }
+
+    /// Leaves only fields that an order knows and that somebody has chosen. Returns warnings about the others.
+    fn settle_names(&mut self, button: Option<Button>) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if self.door == Door::Txt2Img {
+            buttons::rename_txt2img(&mut self.values);
+        }
+        warnings.extend(button.and_then(|button| button.drop_defaults(&mut self.values)));
+        if self.door == Door::Txt2Img {
+            buttons::rename_sampling(&mut self.values);
+            if self
+                .values
+                .remove(CLIP_SKIP)
+                .is_some_and(|skip| skip.as_i64().is_some_and(|skip| skip > 1))
+            {
+                warnings.push(format!(
+                    "{CLIP_SKIP} was not applied, since that is set in the workflow"
+                ));
+            }
+        }
+        warnings
     }
 
     fn read_form(&mut self, form: Form) -> Result<(), Failure> {
@@ -198,6 +236,9 @@ impl Fields<'_> {
     }
 
     fn packaging(&self) -> Result<Packaging, Failure> {
+        if self.door == Door::Txt2Img {
+            return Ok(Packaging::Base64(Some(Format::Png)));
+        }
         let format = self.text("output_format").map(|name| {
             Format::named(&name).ok_or_else(|| bad("output_format must be png, jpeg or webp"))
         });

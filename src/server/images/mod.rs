@@ -1,15 +1,18 @@
-//! OpenAI's Images API, and the like of it through which the command line has a running drawthru draw.
+//! OpenAI's Images API, and the likes of it: stable-diffusion.cpp's `txt2img`, and the route through which the command
+//! line has a running drawthru draw.
 
+mod buttons;
 mod fields;
 
 use std::{sync::Arc, time::Duration};
 
+use buttons::Button;
 use bytes::Bytes;
 use fields::{Packaging, Wish};
 use hyper::{
     Request, StatusCode,
     body::Incoming,
-    header::{CONTENT_TYPE, HOST, HeaderMap, HeaderValue},
+    header::{CONTENT_TYPE, HOST, HeaderMap, HeaderValue, USER_AGENT},
 };
 use serde_json::json;
 
@@ -17,17 +20,19 @@ use super::body;
 use crate::{
     api,
     app::App,
+    chat::{self, words::Sender},
     comfy,
     draw::{self, Commission, Drawing, Finished},
     net::{
         Failure, Response, Side, budget, error_body, header,
         outlet::{Exit, Medium, Outlet},
+        typed,
     },
     pictures::{Call, Caller, Origin, link, preview},
     tasks, upstream,
     wire::splice::Runs,
     wording::tool,
-    workflow::Purpose,
+    workflow::{Kind, Purpose, Workflow},
 };
 
 /// How long a failure can still have its own status. After that, white space keeps the client from giving up: proxies
@@ -38,6 +43,8 @@ const STATUS_WAIT: Duration = Duration::from_secs(45);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Door {
     OpenAi(Purpose),
+    /// `/sdapi/v1/txt2img`.
+    Txt2Img,
     /// `/drawthru/draw`, where each field is an option as a person typed it.
     Own,
 }
@@ -78,6 +85,19 @@ pub(super) async fn handle(
     outlet.respond(Box::pin(work)).await
 }
 
+/// The workflows that draw, the default first, in the form of OpenAI's list of models.
+pub(super) fn list_workflows(app: &App) -> Response {
+    app.catalog.note_demand();
+    let snapshot = app.catalog.snapshot();
+    let as_model = |workflow: &Workflow| json!({"id": workflow.name, "object": "model", "created": 0, "owned_by": "drawthru"});
+    let models: Vec<_> = snapshot.defaults_for(Kind::Draw).map(as_model).collect();
+    typed(
+        StatusCode::OK,
+        "application/json",
+        json!({"object": "list", "data": models}).to_string(),
+    )
+}
+
 fn refuse(failure: Failure) -> Response {
     // OpenAI's SDKs would otherwise draw twice more. Where nothing was drawn for want of room, they may.
     let may_retry =
@@ -96,8 +116,14 @@ async fn read(app: &App, headers: &HeaderMap, body: Incoming, door: Door) -> Res
     app.studio.vouch_for(headers).await?;
     let content_type = header(headers, CONTENT_TYPE).to_owned();
     let snapshot = app.catalog.snapshot();
+    let agent = header(headers, USER_AGENT);
+    let button = match door {
+        Door::OpenAi(Purpose::Draw) if chat::may_be_open_webui(headers) => Some(Button::OpenWebUi),
+        Door::Txt2Img if Sender::of(agent) == Sender::SillyTavern => Some(Button::SillyTavern),
+        _ => None,
+    };
     tasks::apart(body.len(), move || {
-        Wish::read(&content_type, &body, door, &snapshot)
+        Wish::read(&content_type, &body, door, button, &snapshot)
     })
     .await
 }
@@ -113,7 +139,7 @@ struct Job {
 /// The answer so far.
 #[derive(Default)]
 struct Results {
-    /// The elements of `data`, with commas between.
+    /// The elements of the list of pictures, with commas between.
     entries: Runs,
     count: usize,
     /// What is missing, or is not as it was asked for.
@@ -129,8 +155,11 @@ impl Results {
         self.count += 1;
     }
 
-    fn into_body(self) -> Vec<Bytes> {
-        let start = format!("{{\"created\":{},\"data\":[", api::now());
+    fn into_body(self, door: Door) -> Vec<Bytes> {
+        let start = match door {
+            Door::Txt2Img => r#"{"parameters":{},"info":"{}","images":["#.to_owned(),
+            Door::OpenAi(_) | Door::Own => format!(r#"{{"created":{},"data":["#, api::now()),
+        };
         let mut end = "]".to_owned();
         if !self.warnings.is_empty() {
             end += &format!(",\"warnings\":{}", json!(self.warnings));
@@ -152,7 +181,10 @@ impl Job {
         let drawings: Vec<Drawing> = (0..self.wish.count)
             .map(|number| self.start(number))
             .collect();
-        let mut results = Results::default();
+        let mut results = Results {
+            warnings: self.wish.warnings.clone(),
+            ..Results::default()
+        };
         let mut first_error = None;
         for drawing in drawings {
             match drawing.finish(drop).await {
@@ -168,7 +200,7 @@ impl Job {
         // Pictures that exist are delivered, even if others of the n failed.
         match first_error {
             Some(error) if results.count == 0 => Err(failure(&error)),
-            _ => Ok(results.into_body()),
+            _ => Ok(results.into_body(self.door)),
         }
     }
 
@@ -250,7 +282,11 @@ impl Job {
                     });
             let (data, warning) = encoded.await;
             results.warnings.extend(warning);
-            results.add(["{\"b64_json\":\"".into(), budget::count(data), "\"}".into()]);
+            let (before, after) = match self.door {
+                Door::Txt2Img => ("\"", "\""),
+                Door::OpenAi(_) | Door::Own => ("{\"b64_json\":\"", "\"}"),
+            };
+            results.add([before.into(), budget::count(data), after.into()]);
         }
     }
 }
