@@ -6,6 +6,7 @@ mod support;
 
 mod access;
 mod answer;
+mod buttons;
 mod cli;
 mod comfy;
 mod commands;
@@ -23,12 +24,15 @@ mod import;
 mod loras;
 #[cfg(target_os = "linux")]
 mod memory;
+mod ollama;
 mod options;
 mod ours;
 mod presets;
 mod properties;
 mod refusals;
 mod reply_first;
+mod response_reader;
+mod responses;
 mod review;
 mod rig;
 mod shapes;

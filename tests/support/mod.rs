@@ -2,6 +2,7 @@
 //! share this.
 #![allow(dead_code, unreachable_pub, clippy::unwrap_used)]
 
+pub mod apis;
 pub mod comfy;
 pub mod model;
 pub mod process;

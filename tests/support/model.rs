@@ -27,6 +27,11 @@ pub fn stream(deltas: impl IntoIterator<Item = Value>, finish: &str) -> String {
 
 /// Text and calls, streamed or not as the request asks. Each round uses 10 + 5 tokens.
 pub fn says(request: &Request, text: &str, calls: &[(&str, Value)]) -> Reply {
+    match request.target.as_str() {
+        "/v1/responses" => return super::apis::response(request, text, calls),
+        "/api/chat" => return super::apis::ollama_chat(request, text, calls),
+        _ => {}
+    }
     let finish = if calls.is_empty() {
         "stop"
     } else {

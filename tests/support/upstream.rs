@@ -34,13 +34,20 @@ pub struct Request {
 
 impl Request {
     pub fn messages(&self) -> &[Value] {
-        self.json["messages"].as_array().map_or(&[], Vec::as_slice)
+        let list = self.json.get("messages").unwrap_or(&self.json["input"]);
+        list.as_array().map_or(&[], Vec::as_slice)
     }
 
+    /// An item that is no message goes by its type.
     pub fn roles(&self) -> String {
         self.messages()
             .iter()
-            .map(|message| message["role"].as_str().unwrap())
+            .map(|message| {
+                message["role"]
+                    .as_str()
+                    .or(message["type"].as_str())
+                    .unwrap()
+            })
             .collect::<Vec<_>>()
             .join(" ")
     }
@@ -48,6 +55,12 @@ impl Request {
     /// The last message's role and last text.
     pub fn last(&self) -> (&str, &str) {
         let last = self.messages().last().unwrap_or(&Value::Null);
+        if let Some(text) = self.json["input"].as_str() {
+            return ("user", text);
+        }
+        if let Some(result) = last["output"].as_str() {
+            return ("tool", result);
+        }
         let in_parts = || {
             last["content"]
                 .as_array()?
@@ -68,7 +81,7 @@ impl Request {
         self.json["tools"]
             .as_array()?
             .iter()
-            .map(|tool| &tool["function"])
+            .map(|tool| tool.get("function").unwrap_or(tool))
             .find(|function| function["name"] == name)
     }
 

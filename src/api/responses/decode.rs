@@ -16,6 +16,8 @@ pub(super) enum Step {
     Opening,
     ItemAdded,
     ItemDone,
+    /// Begins a part of an item.
+    PartAdded,
     Text,
     /// Repeats a part's text once it is whole.
     TextDone,
@@ -39,6 +41,7 @@ impl Step {
             b"function_call_arguments.done" => Self::ArgumentsDone,
             b"created" | b"queued" | b"in_progress" => Self::Opening,
             b"output_item.added" => Self::ItemAdded,
+            b"content_part.added" => Self::PartAdded,
             b"output_item.done" => Self::ItemDone,
             b"output_text.done" | b"refusal.done" => Self::TextDone,
             b"output_text.annotation.added" => Self::Annotation,

@@ -118,7 +118,7 @@ impl ResponseWriter {
         self.transcript.note_event(event);
         let step = Step::of(event);
         match (step, self.round.roster.find(event)) {
-            (Step::Text, Some(index)) => {
+            (Step::PartAdded | Step::Text, Some(index)) if self.transcript.is_message(index) => {
                 let part = event.number_at("content_index").unwrap_or_default();
                 self.transcript
                     .note_text(index, part, &event.text_at("delta").decode());
@@ -181,7 +181,11 @@ impl ResponseWriter {
                     self.conclude(None);
                 }
             }
-            Step::Thought(_) | Step::Arguments | Step::ArgumentsDone | Step::Other => {
+            Step::PartAdded
+            | Step::Thought(_)
+            | Step::Arguments
+            | Step::ArgumentsDone
+            | Step::Other => {
                 match self.round.roster.find(event) {
                     Some(index) if !self.transcript.is_message(index) => {
                         self.transcript.relay(event, Some(index))
