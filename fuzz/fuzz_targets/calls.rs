@@ -25,13 +25,17 @@ const NAMES: [&str; 9] = [
 const ARGUMENTS: [&str; 6] = ["", "{", "}", "{}", "\"prompt\":\"a\"", "{\"prompt\":\"b\"}"];
 
 libfuzzer_sys::fuzz_target!(|fragments: Vec<(Option<u8>, u8, u8, u8)>| {
-    let mut answer = Answer::new(Framing::Stream, "m", String::new());
+    let request = drawthru_fuzz::greeting(&drawthru_fuzz::DIALECTS[0]);
+    let mut answer = Answer::new(&request, Framing::Stream, String::new());
     answer.take_over();
     let toolbox = Toolbox {
         ours: vec!["draw_picture", "edit_picture"],
         ..Toolbox::default()
     };
-    let mut relay = Relay::new(Gate::new(Mode::Live, &toolbox, String::new()));
+    let mut relay = Relay::new(
+        &*request.dialect,
+        Gate::new(Mode::Live, &toolbox, String::new()),
+    );
     for (index, id, name, arguments) in fragments {
         let pick = |from: &[&'static str], choice: u8| from[usize::from(choice) % from.len()];
         let function =

@@ -2,7 +2,6 @@
 #![no_main]
 
 use drawthru::{
-    api::completions::Request,
     chat::{
         command::{self, Typed},
         words::{self, Sender},
@@ -17,7 +16,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         let _ = loras::take_tags(&order.prompt);
     }
     let body = json!({"messages": [{"role": "user", "content": text}]}).to_string();
-    let request = Request::parse(body.into()).unwrap();
+    let request = drawthru_fuzz::parse(&drawthru_fuzz::DIALECTS[0], &body).unwrap();
     for sender in [Sender::SillyTavern, Sender::Other] {
         if let Some(command) = words::unanswered_command(&request, sender) {
             assert!(text.contains(&command.text));

@@ -1,4 +1,4 @@
-//! A request that was JSON is still JSON under every plan. The input is tried as a request, and as a turn's text.
+//! A request that was JSON is still JSON under every plan, in any dialect. The input is tried as a request, and as a turn's text.
 #![no_main]
 
 use std::sync::LazyLock;
@@ -13,6 +13,7 @@ use drawthru::{
     },
     draw::Tool,
 };
+use drawthru_fuzz::{DIALECTS, parse};
 use serde_json::{json, value::RawValue};
 
 static SIDE_REQUESTS: LazyLock<SideRequests> = LazyLock::new(|| SideRequests::new(&[]));
@@ -41,22 +42,22 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let [answer, prompt] = ["assistant", "user"]
         .map(|role| json!({"role": role, "content": text, "reasoning_content": text}));
     let chats = [
-        json!({"messages": [answer, prompt]}),
-        json!({"messages": [prompt, answer]}),
-        json!({"messages": [prompt]}),
+        vec![&answer, &prompt],
+        vec![&prompt, &answer],
+        vec![&prompt],
     ];
-    for body in chats
-        .map(|chat| chat.to_string())
-        .into_iter()
-        .chain([text.to_owned()])
-    {
-        let Ok(mut conversation) = Conversation::read(body.into(), &SIDE_REQUESTS, Sender::Other)
+    let bodies = chats.map(|turns| json!({"messages": turns, "input": turns}).to_string());
+    let bodies = bodies.iter().map(String::as_str).chain([text]);
+    let requests =
+        bodies.flat_map(|body| DIALECTS.iter().filter_map(|dialect| parse(dialect, body)));
+    for request in requests {
+        let Ok(mut conversation) = Conversation::read(request, &SIDE_REQUESTS, Sender::Other)
         else {
             continue;
         };
         conversation.offer(&[Tool {
             name: "draw_picture",
-            schema: "{}".into(),
+            schema: r#"{"function":{}}"#.into(),
         }]);
         for images in [Images::All, Images::UserTurns, Images::Newest, Images::None] {
             let plan = Plan {
@@ -66,6 +67,8 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
                 ..Plan::BARE
             };
             serde_json::from_slice::<&RawValue>(&conversation.compose(plan, &[]).concat()).unwrap();
+            serde_json::from_slice::<&RawValue>(&conversation.compose_warm_up(plan, &[]).concat())
+                .unwrap();
         }
     }
 });
