@@ -5,8 +5,12 @@ mod common;
 #[path = "../tests/support/mod.rs"]
 mod support;
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use common::{BINARY, percentile, prose, request, turns};
 use serde_json::{Value, json};
@@ -166,6 +170,33 @@ impl Bench {
         .await;
     }
 
+    /// Timed for the whole answer, of which the stand-in ComfyUI takes next to nothing.
+    async fn edits(&self, side: u32) {
+        let png = picture(side);
+        let url = format!("data:image/png;base64,{}", BASE64_STANDARD.encode(&png));
+        let image = json!({"type": "image_url", "image_url": {"url": url}});
+        let size = format!("{side} px, {:.1} MB", png.len() as f64 / 1e6);
+        let edits = [
+            (
+                "An edit of an attached picture",
+                json!([{"type": "text", "text": "/draw a fox"}, image]),
+            ),
+            (
+                "An edit with a mask",
+                json!([{"type": "text", "text": "/draw a fox --picture 1 --mask 2"}, image, image]),
+            ),
+        ];
+        for (name, content) in edits {
+            self.chat(
+                name,
+                &size,
+                request("m", &[json!({"role": "user", "content": content})]),
+                "Open picture",
+            )
+            .await;
+        }
+    }
+
     /// Timed from ComfyUI's finishing to the end of the answer.
     async fn pictures(&self, side: u32) {
         let (png, draw) = (
@@ -214,8 +245,8 @@ impl Bench {
     }
 }
 
-async fn import(nodes: usize) {
-    let home = tempfile::tempdir().unwrap();
+/// An API graph with a chain of this many nodes before its sampler.
+fn long_graph(nodes: usize) -> Value {
     let mut graph: Value = serde_json::from_str(
         &include_str!("../workflows/checkpoint.json")
             .replace("{{", "")
@@ -227,19 +258,95 @@ async fn import(nodes: usize) {
         graph[node.to_string()] = json!({"class_type": "FluxGuidance", "inputs": {"conditioning": before, "guidance": 3.5}});
         graph["sample"]["inputs"]["positive"] = json!([node.to_string(), 0]);
     }
-    std::fs::write(home.path().join("export.json"), graph.to_string()).unwrap();
-    row("`import`", &format!("{nodes} nodes"), None, async || {
-        let (start, name) = (Instant::now(), uuid::Uuid::new_v4().to_string());
+    graph
+}
+
+/// The same graph in the editor's format. Its boxes keep their defaults.
+fn as_editor_file(graph: &Value) -> Value {
+    let graph = graph.as_object().unwrap();
+    let numbers: HashMap<&str, usize> = graph.keys().map(String::as_str).zip(1..).collect();
+    let mut links = Vec::new();
+    let mut nodes = Vec::new();
+    for (name, node) in graph {
+        let mut inputs = Vec::new();
+        for (input, value) in node["inputs"].as_object().unwrap() {
+            if let Some(source) = value[0].as_str() {
+                links.push(json!([
+                    links.len() + 1,
+                    numbers[source],
+                    value[1],
+                    numbers[&**name],
+                    inputs.len(),
+                    "*"
+                ]));
+                inputs.push(json!({"name": input, "link": links.len()}));
+            }
+        }
+        let text = if node["inputs"]["text"].is_string() {
+            json!([name])
+        } else {
+            json!([])
+        };
+        nodes.push(json!({"id": numbers[&**name], "type": node["class_type"], "inputs": inputs, "widgets_values": text}));
+    }
+    json!({"nodes": nodes, "links": links})
+}
+
+async fn import(name: &str, file: &Value, nodes: usize, comfy: &str) {
+    let home = tempfile::tempdir().unwrap();
+    std::fs::write(home.path().join("export.json"), file.to_string()).unwrap();
+    row(name, &format!("{nodes} nodes"), None, async || {
+        let mut command = process::command(BINARY, home.path());
+        let name = uuid::Uuid::new_v4().to_string();
+        command.args([
+            "import",
+            "export.json",
+            "--yes",
+            "--comfyui",
+            comfy,
+            "--name",
+            &name,
+        ]);
+        let start = Instant::now();
+        let output = command.output().unwrap();
         assert!(
-            process::command(BINARY, home.path())
-                .args(["import", "export.json", "--yes", "--name", &name])
-                .output()
-                .unwrap()
-                .status
-                .success()
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
         );
         start.elapsed()
     })
+    .await;
+}
+
+/// A typed drawing that names two of this many characters.
+async fn presets(count: usize, upstream: &str, comfy: &Comfy) {
+    let home = tempfile::tempdir().unwrap();
+    let folder = home.path().join("presets");
+    std::fs::create_dir(&folder).unwrap();
+    for number in 0..count {
+        let preset =
+            format!("kind = 'character'\naliases = ['friend {number}']\nprompt = 'a green coat'");
+        std::fs::write(folder.join(format!("person{number}.toml")), preset).unwrap();
+    }
+    let proxy = common::drawthru(home.path(), upstream, &comfy.server.url).await;
+    let body = request("m", &[user("/draw person1 and friend 2 --size 64x64")]);
+    row(
+        "A drawing among presets",
+        &count.to_string(),
+        Some(proxy.child.id()),
+        async || {
+            let start = Instant::now();
+            let answer = support::client()
+                .post(format!("{}{CHAT}", proxy.url))
+                .json(&body)
+                .send()
+                .await
+                .unwrap();
+            assert!(answer.text().await.unwrap().contains("a green coat"));
+            start.elapsed()
+        },
+    )
     .await;
 }
 
@@ -260,7 +367,18 @@ async fn main() {
     for (scale, side) in [(1, 1024), (10, 3238)] {
         bench.requests(scale).await;
         bench.pictures(side).await;
-        import(1000 * scale).await;
+        bench.edits(side).await;
+        let nodes = 400 * scale;
+        let graph = long_graph(nodes);
+        import("`import`", &graph, nodes, &bench.comfy.server.url).await;
+        import(
+            "`import` of an editor file",
+            &as_editor_file(&graph),
+            nodes,
+            &bench.comfy.server.url,
+        )
+        .await;
+        presets(30 * scale, &upstream.url, &bench.comfy).await;
         bench.comfy.world().models = (0..30 * scale)
             .map(|n| format!("checkpoints/model_{n}.safetensors"))
             .collect();

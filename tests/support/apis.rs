@@ -80,7 +80,7 @@ pub fn function_call(name: &str, arguments: &Value) -> Value {
 }
 
 /// Each round uses 10 + 5 tokens.
-fn response_object(output: &[Value]) -> Value {
+pub fn response_object(output: &[Value]) -> Value {
     let usage = json!({"input_tokens": 10, "output_tokens": 5, "total_tokens": 15});
     let id = format!("resp_{}", next_number());
     json!({"id": id, "object": "response", "created_at": 1, "model": "m", "status": "completed", "error": null, "output": output, "usage": usage})
