@@ -63,16 +63,24 @@ def test_llama_cpps_web_ui(page, drawthru):
     stop_cancels_the_job(drawthru, page.get_by_role("button", name="Stop", exact=True).click)
 
 
+def open_sillytavern(page):
+    page.goto(need("LIVE_SILLYTAVERN"))
+    page.locator("dialog[open] .popup-button-ok:visible, #chat .mes").first.wait_for()
+    for welcome in page.locator("dialog[open] .popup-button-ok:visible").all():
+        welcome.click()
+
+
+def open_character(page):
+    page.locator("#rightNavDrawerIcon").click()
+    page.locator(".character_select").first.click()
+    page.locator("#rightNavDrawerIcon").click()
+
+
 def test_sillytavern(page, drawthru):
     def say(text):
         expect(page.locator("#send_but")).to_be_visible()
         page.locator("#send_textarea").fill(text)
         page.locator("#send_but").click()
-
-    def open_character():
-        page.locator("#rightNavDrawerIcon").click()
-        page.locator(".character_select").first.click()
-        page.locator("#rightNavDrawerIcon").click()
 
     def connect():
         page.locator("#API-status-top").click()
@@ -82,14 +90,11 @@ def test_sillytavern(page, drawthru):
         page.locator("#api_button_openai").click()
         page.locator("#API-status-top").click()
 
-    page.goto(need("LIVE_SILLYTAVERN"))
-    page.locator("dialog[open] .popup-button-ok:visible, #chat .mes").first.wait_for()
-    for welcome in page.locator("dialog[open] .popup-button-ok:visible").all():
-        welcome.click()
+    open_sillytavern(page)
     page.locator("#user-settings-button .drawer-icon").click()
     page.locator("#forbid_external_media").uncheck()
     connect()
-    open_character()
+    open_character(page)
     ours = f"#chat img[src^='{drawthru.url}']"
     say("!draw a fox")
     shows(page, ours)
@@ -97,7 +102,7 @@ def test_sillytavern(page, drawthru):
     page.wait_for_timeout(3000)  # It saves the chat and the settings after a pause.
     page.reload()
     connect()
-    open_character()
+    open_character(page)
     shows(page, ours)
     say("!image an owl")
     shows(page, ours, 2)
@@ -105,7 +110,23 @@ def test_sillytavern(page, drawthru):
     stop_cancels_the_job(drawthru, page.locator("#mes_stop").click)
 
 
-def open_webui(page, drawthru, **params):
+def test_sillytaverns_imagine(page, drawthru):
+    open_sillytavern(page)
+    open_character(page)
+    page.locator("#extensions-settings-button .drawer-icon").click()
+    page.locator(".sd_settings .inline-drawer-toggle").first.click()
+    page.locator("#sd_source").select_option("sdcpp")
+    page.locator("#sd_sdcpp_url").fill(f"{drawthru.url}/drawthru/images")
+    page.locator("#sd_sdcpp_validate").click()
+    expect(page.locator("#sd_model")).to_contain_text("small")
+    page.locator("#extensions-settings-button .drawer-icon").click()
+    page.locator("#send_textarea").fill("/imagine a fox")
+    page.locator("#send_textarea").press("Enter")
+    shows(page, "#chat img[src*='user/images/']")
+    assert page.locator("#chat img[src*='user/images/']").last.evaluate("image => image.naturalWidth") == 64
+
+
+def open_webui(page, drawthru, chat_api="openai", **params):
     """Points it at drawthru for chat and for images, and opens it."""
 
     def api(path, body=None):
@@ -115,9 +136,11 @@ def open_webui(page, drawthru, **params):
     token = api("/api/v1/auths/signin", {"email": "", "password": ""})["token"]
     base = f"{drawthru.url}/v1"
     connection = {"OPENAI_API_BASE_URLS": [base], "OPENAI_API_KEYS": ["any"], "OPENAI_API_CONFIGS": {}}
-    api("/openai/config/update", connection | {"ENABLE_OPENAI_API": True})
+    api("/openai/config/update", connection | {"ENABLE_OPENAI_API": chat_api == "openai"})
+    connection = {"OLLAMA_BASE_URLS": [drawthru.url], "OLLAMA_API_CONFIGS": {}}
+    api("/ollama/config/update", connection | {"ENABLE_OLLAMA_API": chat_api == "ollama"})
     images = {"IMAGE_GENERATION_ENGINE": "openai", "IMAGES_OPENAI_API_BASE_URL": base, "IMAGES_OPENAI_API_KEY": "any"}
-    images |= {"ENABLE_IMAGE_GENERATION": True, "IMAGE_SIZE": "64x64", "ENABLE_IMAGE_PROMPT_GENERATION": False}
+    images |= {"ENABLE_IMAGE_GENERATION": True, "IMAGE_SIZE": "512x512", "ENABLE_IMAGE_PROMPT_GENERATION": False}
     api("/api/v1/images/config/update", api("/api/v1/images/config") | images)
     api("/api/v1/users/user/settings/update", {"ui": {"showChangelog": False, "params": params}})
     api("/api/models?refresh=true")
@@ -165,3 +188,20 @@ def test_open_webuis_own_image_button(page, drawthru):
     page.keyboard.press("Escape")
     say("a heron")
     shows(page, "img[src*='/api/v1/files/']")
+    assert page.locator("img[src*='/api/v1/files/']").last.evaluate("image => image.naturalWidth") == 64
+    page.get_by_label("Regenerate").last.wait_for(timeout=120_000)
+    assert drawthru.metric('drawings_total{outcome="done"}') == 1
+
+
+def test_open_webuis_ollama_connection(page):
+    with proxy(need("LIVE_OLLAMA"), "gpu.share = false", small_workflows()) as drawthru:
+        # Its own tools would take a CPU minutes to read.
+        say = open_webui(page, drawthru, "ollama", function_calling="legacy", temperature=0)
+        page.goto(f"{need('LIVE_OPEN_WEBUI')}/?model={need('LIVE_OLLAMA_TOOL_MODEL')}:latest")
+        for count, words in enumerate(["Draw a green frog.", "What is 17 times 3?", "Edit the picture: make it blue."]):
+            say(words)
+            expect(page.get_by_label("Regenerate")).to_have_count(count + 1, timeout=600_000)
+        shows(page, "img[src*='/drawthru/pictures/']", 2)
+        expect(page.get_by_text("51").first).to_be_visible()
+        drawn, edited = (link.get_attribute("href") for link in page.get_by_role("link", name="Open picture").all())
+        assert drawthru.record(edited)["sources"] == [drawn.rsplit("/", 1)[1]]
