@@ -19,6 +19,7 @@ pub mod markup;
 mod model;
 mod odd_images;
 mod output;
+mod places;
 mod prepare;
 mod progress;
 mod reading;
