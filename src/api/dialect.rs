@@ -27,6 +27,11 @@ pub trait Dialect: Send + Sync {
         Ok(None)
     }
 
+    /// Whether completing this request could make it far larger than it is.
+    fn may_grow(&self, _body: &[u8]) -> bool {
+        false
+    }
+
     /// Enters the request's conversation in `turns`, and returns the rest of what it asks for.
     fn read(&self, request: Json, turns: &mut Turns) -> Result<Settings, Unreadable>;
 
@@ -56,8 +61,17 @@ pub struct Features {
     /// What is opened of a request.
     pub request: Shape,
     pub stream: Syntax,
-    /// Whether Open WebUI takes a status line and an attachment from its streams.
-    pub has_open_webui_extras: bool,
+    pub open_webui: OpenWebUiTakes,
+}
+
+/// The most that Open WebUI can take from an API's streams.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OpenWebUiTakes {
+    /// A status line and attachments.
+    Extras,
+    InlineData,
+    /// The stream repeats all text in one line, which with a picture in it would be too long.
+    Links,
 }
 
 /// A request that the upstream can understand by itself.
@@ -124,10 +138,13 @@ pub trait Writer: Send + Sync {
     /// Writes a frame of the upstream's as it came.
     fn pass(&mut self, _raw: &[u8], _frame: Frame) {}
 
+    /// Writes any frame that was passed and has been put off, since no other will follow it.
+    fn catch_up(&mut self) {}
+
     /// Writes what is to be kept of a frame of the upstream's, if that is anything.
     fn rewrite(&mut self, _raw: &[u8], _keep: &Keep, _ended_by: EndedBy) {}
 
-    /// Takes in a round that came as one body, before its reasoning, text and calls are written.
+    /// Takes in a round that came as one body, before its reasoning, its text and its calls are written, in that order.
     fn keep_body(&mut self, _body: Bytes) {}
 
     /// Writes text of any length.

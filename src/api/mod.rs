@@ -14,7 +14,9 @@ mod usage;
 use std::sync::Arc;
 
 use bytes::Bytes;
-pub use dialect::{Close, Decoder, Dialect, Drawn, Frame, FrameKind, Keeper, Writer};
+pub use dialect::{
+    Close, Decoder, Dialect, Drawn, Frame, FrameKind, Keeper, OpenWebUiTakes, Writer,
+};
 pub use reasoning::{Reasoning, ThoughtField};
 pub use request::{LONGEST_MODEL, Request, Turn, Unreadable, model_in};
 pub use responses::PictureToolRunner;

@@ -51,6 +51,8 @@ pub struct Settings {
     pub declines_reasoning: bool,
     /// Whether the client has asked for the model to be unloaded after the answer.
     pub unloads_model: bool,
+    /// Whether the upstream is to keep or deliver the answer by itself, so that it cannot be one of ours.
+    pub bypasses_us: bool,
     /// The API's own tool for pictures, if the client has listed it and it is ours to run.
     pub picture_tool: Option<PictureTool>,
 }
@@ -72,6 +74,7 @@ impl Settings {
             wants_usage: true,
             declines_reasoning: false,
             unloads_model: false,
+            bypasses_us: false,
             picture_tool: None,
         }
     }
@@ -249,6 +252,13 @@ impl Request {
 
     pub fn last_index(&self) -> usize {
         self.turns.turns.len() - 1
+    }
+
+    /// The texts that stand before the conversation and tell the model what to do.
+    pub fn instructions(&self) -> impl Iterator<Item = Text<'_>> {
+        let first = Some(self.turn(0)).filter(|first| first.role == Role::System);
+        let apart = self.root().get("instructions").and_then(Json::text);
+        first.into_iter().flat_map(Turn::texts).chain(apart)
     }
 
     /// Whether one of the client's tools has this name.

@@ -113,6 +113,11 @@ impl Answer {
         self.writer.pass(raw, frame);
     }
 
+    /// The upstream's stream has ended, and all that has been passed of it is to go out.
+    pub fn catch_up(&mut self) {
+        self.writer.catch_up();
+    }
+
     /// Writes what is to be kept of a frame of the upstream's.
     pub fn rewrite(&mut self, raw: &[u8], keep: &Keep) {
         let ended_by = if self.author == Author::Us {

@@ -328,11 +328,9 @@ impl Conversation {
 fn has_drawn_itself(request: &Request) -> bool {
     static NOTICE: LazyLock<Finder> =
         LazyLock::new(|| Finder::new("context>The requested image has been "));
-    let first = request.turn(0);
-    first.role() == Role::System
-        && first
-            .texts()
-            .any(|text| NOTICE.find(text.escaped()).is_some())
+    request
+        .instructions()
+        .any(|text| NOTICE.find(text.escaped()).is_some())
 }
 
 /// All of an assistant turn that began with `start` and went on with `text`. llama.cpp repeats the start in its reply.

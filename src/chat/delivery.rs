@@ -4,7 +4,7 @@ use hyper::header::{HeaderMap, USER_AGENT};
 
 use super::{Client, Services, output::Output};
 use crate::{
-    api::{Drawn, Framing, Request},
+    api::{Drawn, Framing, OpenWebUiTakes, Request},
     config::Delivery,
     net::header,
     pictures::{Format, Id, Picture, Record, link, preview},
@@ -53,11 +53,9 @@ fn is_open_webui(client: &Client, request: &Request) -> bool {
 
 /// Whether the answer can have Open WebUI's status line, and the client will show it.
 pub(super) fn takes_extras(client: &Client, request: &Request, framing: Framing) -> bool {
-    can_have_extras(request, framing) && is_open_webui(client, request)
-}
-
-fn can_have_extras(request: &Request, framing: Framing) -> bool {
-    framing == Framing::Stream && request.dialect.features().has_open_webui_extras
+    framing == Framing::Stream
+        && request.dialect.features().open_webui == OpenWebUiTakes::Extras
+        && is_open_webui(client, request)
 }
 
 pub(super) struct Courier<'c> {
@@ -78,11 +76,12 @@ impl Courier<'_> {
             }
             chosen => chosen,
         };
-        match chosen {
+        match (chosen, framing, self.request.dialect.features().open_webui) {
             // No client reads an attachment in an answer that is not streamed.
-            Delivery::Attachment if framing == Framing::Whole => Delivery::Link,
-            Delivery::Attachment if !can_have_extras(self.request, framing) => Delivery::Inline,
-            chosen => chosen,
+            (Delivery::Attachment, Framing::Whole, _)
+            | (Delivery::Attachment, _, OpenWebUiTakes::Links) => Delivery::Link,
+            (Delivery::Attachment, _, OpenWebUiTakes::InlineData) => Delivery::Inline,
+            _ => chosen,
         }
     }
 

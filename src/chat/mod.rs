@@ -151,7 +151,9 @@ async fn read(
         )
     };
     services.catalog.note_demand();
-    tasks::by_size(body.len(), move || {
+    let size = body.len();
+    let may_grow = dialect.may_grow(&body);
+    let work = move || {
         let request = match Request::parse(dialect, body, key) {
             Ok(request) => request,
             Err(Unreadable::NotAChat) => return Ok(None),
@@ -172,10 +174,22 @@ async fn read(
                 markup::MAX_MARKS
             ))
         })?);
+        if conversation.request.settings.bypasses_us
+            && matches!(conversation.intent, Intent::Image(..) | Intent::Draw(..))
+        {
+            return Err(Failure::client(
+                StatusCode::BAD_REQUEST,
+                to_user::COMMAND_BYPASSED,
+            ));
+        }
         conversation.offer(&services.catalog.snapshot().tools);
         Ok(Some(conversation))
-    })
-    .await
+    };
+    if may_grow {
+        Box::pin(tasks::apart(size, work)).await
+    } else {
+        tasks::by_size(size, work).await
+    }
 }
 
 /// A body that is no chat is the upstream's to judge. Ollama takes one without messages as an order to load its model.
@@ -213,7 +227,7 @@ async fn answer(
     } else if delivery::takes_extras(&client, request, framing) {
         answer.set_progress_form(ProgressForm::Status);
     }
-    if request.keeper == Keeper::Us && request.has_room_for_tools() {
+    if request.keeper == Keeper::Us && !request.settings.bypasses_us {
         answer.take_over();
     }
     let mut chat = Chat {

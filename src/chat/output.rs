@@ -120,6 +120,8 @@ impl Output {
                 Exit::Respond(failure.into_response_as(|error| self.dialect.shape_error(error)))
             }
             Ending::PassOn(rest) => {
+                self.answer.catch_up();
+                self.flush();
                 self.outlet.put(rest);
                 Exit::Complete
             }

@@ -168,6 +168,7 @@ impl Relay {
         if has_begun {
             self.release(answer);
         }
+        answer.catch_up();
         self.gate.into_round()
     }
 }

@@ -142,7 +142,7 @@ pub(super) async fn handle(
     let mut model = model_in_url(&url);
     // An upload that is too large to read is passed on all the same, and takes a turn whatever its model.
     let is_readable = !incoming.is_end_stream() && incoming.size_hint().lower() <= MAX_BODY as u64;
-    let is_anthropic_chat = path == ANTHROPIC_CHAT && prefix == 0;
+    let is_anthropic_chat = path == ANTHROPIC_CHAT;
     let payload = if takes_turn && (app.gpu.minds_the_model() || is_anthropic_chat) && is_readable {
         let whole = body::read(incoming).await?;
         if is_anthropic_chat {

@@ -168,6 +168,7 @@ pub const CALLS_FAILED: &str =
 pub const TOO_MANY_ROUNDS: &str =
     "the model kept calling the drawing tool, so its answer was ended here";
 pub const STREAM_CUT: &str = "the upstream's stream ended in the middle";
+pub const COMMAND_BYPASSED: &str = "a drawing command cannot be part of a background response or of a conversation that the upstream keeps";
 pub const BLIND_AND_STRUCTURED: &str =
     "this model cannot see images, and a structured answer has no room to say so";
 

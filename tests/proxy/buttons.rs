@@ -108,6 +108,12 @@ async fn what_open_webui_has_drawn_is_not_drawn_again() {
         .is_empty()
     );
     assert!(!rig.upstream.last().offers("draw_picture"));
+    status_of(rig.post(
+        "/v1/responses",
+        &json!({"instructions": notice, "input": "draw a fox"}),
+    ))
+    .await;
+    assert!(!rig.upstream.last().offers("draw_picture"));
 }
 
 #[tokio::test]

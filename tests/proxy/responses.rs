@@ -172,17 +172,18 @@ async fn a_conversation_goes_on_however_the_client_refers_to_the_answer() {
 async fn a_chain_keeps_the_upstreams_own_start_and_every_later_answer() {
     let rig = Rig::start("").await;
     let mut previous = json!("resp_of_the_upstream");
-    for (text, stream) in [
-        ("draw a fox", true),
-        ("thanks", true),
-        ("and now?", false),
-        ("bye", true),
+    let structured = json!({"text": {"format": {"type": "json_object"}}});
+    for next in [
+        asking("draw a fox", true),
+        asking("thanks", true),
+        and(asking("as JSON", false), structured),
+        asking("bye", true),
     ] {
-        let next = and(
-            asking(text, stream),
-            json!({"previous_response_id": previous}),
-        );
-        previous = send(&rig, &next).await.object["id"].clone();
+        previous = send(&rig, &and(next, json!({"previous_response_id": previous})))
+            .await
+            .object["id"]
+            .clone();
+        assert!(previous.as_str().unwrap().starts_with("resp_drawthru_"));
     }
     let sent = rig.upstream.last();
     assert_eq!(sent.json["previous_response_id"], "resp_of_the_upstream");
@@ -396,5 +397,106 @@ async fn the_reply_comes_before_the_unload() {
     assert_eq!(
         (unloads(&rig), rig.card.lock().unwrap().models.len()),
         (1, 0)
+    );
+}
+
+#[tokio::test]
+async fn a_call_of_any_kind_is_the_clients_to_answer_and_a_citation_keeps_its_place() {
+    let rig = Rig::start("").await;
+    let mut words = message("See the atlas.");
+    words["content"][0]["annotations"] =
+        json!([{"type": "url_citation", "start_index": 8, "end_index": 13}]);
+    let custom = json!({"type": "custom_tool_call", "id": "ctc_1", "call_id": "call_a", "name": "shell", "input": "ls"});
+    let output = [
+        words,
+        custom.clone(),
+        function_call("draw_picture", &json!({"prompt": "a fox"})),
+    ];
+    rig.upstream
+        .script(move |request| responds(request, &output));
+    for stream in FRAMINGS {
+        let response = send(
+            &rig,
+            &and(
+                asking("go", stream),
+                json!({"tools": [{"type": "custom", "name": "shell"}]}),
+            ),
+        )
+        .await;
+        assert_eq!(
+            (
+                response.items("custom_tool_call"),
+                rig.upstream.take().len()
+            ),
+            (vec![&custom], 1)
+        );
+        assert_eq!(
+            response.output()[0]["content"][0]["annotations"][0]["start_index"],
+            8
+        );
+        assert!(response.text().contains(response.link()));
+    }
+}
+
+#[tokio::test]
+async fn what_cannot_be_done_as_asked_is_refused() {
+    let rig = Rig::start("").await;
+    let drawn = send(&rig, &asking("/draw a fox", false)).await;
+    let reference = |id: &Value| json!({"type": "item_reference", "id": id});
+    let item = reference(&drawn.output()[0]["id"]);
+    let either = json!({"tools": [{"type": "image_generation"}, {"type": "function", "name": "f"}], "tool_choice": "required"});
+    for (body, why) in [
+        (asking(json!([item, item, user("Hi")]), false), "twice"),
+        (
+            asking(json!([reference(&drawn.object["id"]), user("Hi")]), false),
+            "is not known",
+        ),
+        (
+            and(asking("/draw a fox", false), json!({"background": true})),
+            "background",
+        ),
+        (and(asking("Hi", false), either), "tool_choice"),
+    ] {
+        let answer = rig.post(PATH, &body).send().await.unwrap();
+        assert_eq!(answer.status(), 400);
+        assert!(answer.text().await.unwrap().contains(why), "{body}");
+    }
+    send(
+        &rig,
+        &and(
+            asking("Hi", false),
+            and(picture_tool(json!({})), json!({"tool_choice": "none"})),
+        ),
+    )
+    .await;
+    assert_eq!(rig.upstream.last().json["tools"], json!([]));
+}
+
+#[tokio::test]
+async fn an_error_after_the_opening_is_passed_on_with_it() {
+    const STREAM: &str = "data: {\"type\":\"response.created\",\"sequence_number\":0,\"response\":{\"id\":\"r\"}}\n\n\
+        data: {\"type\":\"error\",\"message\":\"Invalid API key\",\"code\":401}\n\n";
+    let rig = Rig::start("").await;
+    rig.upstream.script(|_| Reply::sse(STREAM));
+    let answer = rig.post(PATH, &asking("Hi", true)).send().await.unwrap();
+    assert_eq!(answer.text().await.unwrap(), STREAM);
+}
+
+#[tokio::test]
+async fn a_trailing_reference_to_the_upstreams_item_stays_in_every_round() {
+    let rig = Rig::start("").await;
+    rig.will_call(&[("draw_picture", json!({"prompt": "a fox"}))]);
+    send(
+        &rig,
+        &asking(
+            json!([user("go"), {"type": "item_reference", "id": "msg_theirs"}]),
+            false,
+        ),
+    )
+    .await
+    .link();
+    assert_eq!(
+        rig.upstream.last().roles(),
+        "user item_reference function_call function_call_output"
     );
 }

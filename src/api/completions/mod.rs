@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::{
     Close, Decoder, Dialect, Edits, Event, Finish, Framing, Request, ThoughtField, ToolCall,
     Unreadable, Usage, Writer,
-    dialect::Features,
+    dialect::{Features, OpenWebUiTakes},
     request::{Settings, Turns},
 };
 use crate::wire::{
@@ -31,7 +31,7 @@ impl Dialect for Completions {
             path: "/v1/chat/completions",
             request: request::SHAPE,
             stream: Syntax::Events,
-            has_open_webui_extras: true,
+            open_webui: OpenWebUiTakes::Extras,
         }
     }
 

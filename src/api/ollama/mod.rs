@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::{
     Decoder, Dialect, Edits, Event, Framing, Request, Role, ThoughtField, ToolCall, Unreadable,
     Writer,
-    dialect::Features,
+    dialect::{Features, OpenWebUiTakes},
     messages::role_of,
     request::{Kind, Room, Settings, Turns},
 };
@@ -50,7 +50,7 @@ impl Dialect for Ollama {
             path: "/api/chat",
             request: REQUEST,
             stream: Syntax::Lines,
-            has_open_webui_extras: false,
+            open_webui: OpenWebUiTakes::InlineData,
         }
     }
 

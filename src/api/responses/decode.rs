@@ -53,7 +53,7 @@ impl Step {
     }
 }
 
-/// Whether an event is about a call to a function, and so gives one piece of it.
+/// Whether an event is about a call, and so gives one piece of it.
 pub(super) fn is_about_call(event: Json, step: Step) -> bool {
     match step {
         Step::Arguments | Step::ArgumentsDone => true,
@@ -62,8 +62,37 @@ pub(super) fn is_about_call(event: Json, step: Step) -> bool {
     }
 }
 
+/// The kinds of item that somebody must answer before the model can go on.
+pub(super) const CALLS: [&str; 7] = [
+    "function_call",
+    "custom_tool_call",
+    "local_shell_call",
+    "shell_call",
+    "apply_patch_call",
+    "computer_call",
+    "mcp_approval_request",
+];
+
 fn is_call(item: Json) -> bool {
-    item.text_at("type").is("function_call")
+    CALLS.iter().any(|kind| item.text_at("type").is(kind))
+}
+
+/// The piece that has a call's id and name. A call that is not to a function goes by its kind, and so is never ours.
+fn opening_of(call: Json) -> Piece {
+    let name = match call.get("type") {
+        Some(kind) if !kind.is("\"function_call\"") && is_call(call) => call.text_at("type"),
+        _ => call.text_at("name"),
+    };
+    let id = call
+        .get("call_id")
+        .or(call.get("id"))
+        .and_then(Json::text)
+        .unwrap_or_default();
+    Piece {
+        id: id.decode(),
+        name: name.decode(),
+        ..Piece::default()
+    }
 }
 
 #[derive(Default)]
@@ -136,16 +165,16 @@ impl EventDecoder {
             _ => &[],
         };
         self.has_arguments[number] |= !arguments.is_empty();
-        let mut piece = Piece {
+        let piece = if known.is_none() {
+            opening_of(call)
+        } else {
+            Piece::default()
+        };
+        Piece {
             index: Some(number as u64),
             arguments: arguments.into(),
-            ..Piece::default()
-        };
-        if known.is_none() {
-            piece.id = call.text_at("call_id").decode();
-            piece.name = call.text_at("name").decode();
+            ..piece
         }
-        piece
     }
 }
 
@@ -209,12 +238,10 @@ fn read_item(item: Json, listen: &mut dyn FnMut(Event)) {
                 }
             }
         }
-        b"function_call" => listen(Event::Call(Piece {
-            id: item.text_at("call_id").decode(),
-            name: item.text_at("name").decode(),
+        _ if is_call(item) => listen(Event::Call(Piece {
             arguments: item.text_at("arguments").escaped().into(),
             is_whole: true,
-            ..Piece::default()
+            ..opening_of(item)
         })),
         _ => {}
     }

@@ -35,9 +35,7 @@ pub(super) fn edit(request: &Request, mut edits: Edits) -> Vec<Bytes> {
             splices.replace(input, as_items(request, input, &edits));
         }
     }
-    if !edits.tools.is_empty() {
-        add_tools(&mut splices, request, &edits);
-    }
+    edit_tools(&mut splices, request, &edits);
     if let Some(limit) = edits.max_tokens {
         splices.set(root, "max_output_tokens", [limit.to_string().into()]);
         splices.set(root, "store", ["false".into()]);
@@ -55,7 +53,19 @@ fn edit_items(splices: &mut Splices, request: &Request, input: Json, edits: &mut
                 splices.replace_all(turn.message, last, answer(request, turn, &edit))
             }
             TurnEdit::Replace(messages) => {
-                splices.replace_all(turn.message, last, [write_all(&messages).into()])
+                {
+                    // The messages stand for the turn's text, and for nothing else in it.
+                    let others = turn.items().filter(|item| {
+                        matches!(ItemKind::of(*item), ItemKind::Call | ItemKind::Other)
+                    });
+                    let others =
+                        others.flat_map(|item| [request.body().slice(item.range()), ",".into()]);
+                    splices.replace_all(
+                        turn.message,
+                        last,
+                        others.chain([write_all(&messages).into()]),
+                    );
+                }
             }
             TurnEdit::Prompt(edit) => {
                 let pieces = messages::edited_pieces(request.body(), turn, &edit);
@@ -149,7 +159,7 @@ fn answer(request: &Request, turn: Turn, edit: &AnswerEdit) -> Vec<Bytes> {
 }
 
 /// Our tools stand in for the client's `image_generation`, where that is ours to run.
-fn add_tools(splices: &mut Splices, request: &Request, edits: &Edits) {
+fn edit_tools(splices: &mut Splices, request: &Request, edits: &Edits) {
     let root = request.root();
     let ours: Vec<Bytes> = edits.tools.iter().filter_map(flattened).collect();
     if request.settings.picture_tool.is_some() {

@@ -7,9 +7,10 @@ use hyper::header::HeaderValue;
 use serde_json::{Map, Value, json};
 
 use super::{
-    memory::{Memory, Remembered},
+    OUR_MARK,
+    memory::{Follows, Memory, Remembered, Thing},
     new_id,
-    recall::as_user_item,
+    recall::as_items,
 };
 use crate::{
     api::{self, Close, Finish, Request},
@@ -35,26 +36,26 @@ struct Keeping {
     memory: Arc<Memory>,
     key: Option<HeaderValue>,
     input: Bytes,
-    follows: Option<Bytes>,
+    previous: Option<Bytes>,
 }
 
 impl Envelope {
     pub(super) fn new(request: &Request, memory: Arc<Memory>) -> Self {
-        let member = |name| Some(request.body().slice(request.root().get(name)?.range()));
+        let member = |name| request.member_as_sent(name);
         let mut keeping = None;
         if member("store").is_none_or(|store| store != "false") {
             keeping = Some(Keeping {
                 memory,
                 key: request.key.clone(),
                 input: member("input").unwrap_or_default(),
-                follows: member("previous_response_id"),
+                previous: member("previous_response_id"),
             });
         }
         Self {
             id: None,
             model: request.model.clone(),
             latest: Map::new(),
-            repeated: REPEATED.map(|name| request.member_as_sent(name)),
+            repeated: REPEATED.map(member),
             keeping,
         }
     }
@@ -65,6 +66,12 @@ impl Envelope {
             .get("response")
             .and_then(|response| response.get("id")?.text());
         self.id = id.map(|id| id.decode().into_owned());
+        // Ollama's ids have six digits, so it may have given this one to another conversation before.
+        if let (Some(id), Some(Keeping { memory, key, .. })) = (&self.id, &self.keeping)
+            && !memory.is_empty()
+        {
+            memory.forget(key.as_ref(), Thing::Response, id);
+        }
     }
 
     fn id(&mut self) -> &str {
@@ -147,22 +154,20 @@ impl Envelope {
         response
     }
 
-    /// Keeps the conversation up to this output under the response's id, and each of these items under its own. What is
+    /// Keeps the request's input and this output under the response's id, and each item of the output under its own. What is
     /// kept is copied, so that it does not hold on to the request's body.
     pub(super) fn remember(&mut self, output: &[Value]) {
         let Some(Keeping {
             memory,
             key,
             input,
-            follows,
+            previous,
         }) = self.keeping.take()
         else {
             return;
         };
-        let mut items = match &input[..] {
-            [b'[', items @ .., b']'] => items.to_vec(),
-            quoted => as_user_item(quoted),
-        };
+        let key = key.as_ref();
+        let mut items = as_items(&input).into_owned();
         for item in output {
             // A picture is known by its id.
             let written = match item["type"].as_str() {
@@ -171,23 +176,35 @@ impl Envelope {
                 }
                 _ => item.to_string(),
             };
-            items.push(b',');
+            if !items.is_empty() {
+                items.push(b',');
+            }
             items.extend_from_slice(written.as_bytes());
             if let Some(id) = item["id"].as_str() {
                 memory.remember(
-                    key.as_ref(),
+                    key,
+                    Thing::Item,
                     id,
                     Remembered {
-                        follows: None,
+                        follows: Follows::Nothing,
                         items: written.into(),
                     },
                 );
             }
         }
         items.shrink_to_fit();
-        let follows = follows.map(|id| Bytes::copy_from_slice(&id));
+        let follows = match previous.and_then(|id| serde_json::from_slice::<String>(&id).ok()) {
+            None => Follows::Nothing,
+            Some(id)
+                if id.contains(OUR_MARK) || memory.recall(key, Thing::Response, &id).is_some() =>
+            {
+                Follows::Ours(id)
+            }
+            Some(id) => Follows::Upstreams(id),
+        };
         memory.remember(
-            key.as_ref(),
+            key,
+            Thing::Response,
             self.id(),
             Remembered {
                 follows,

@@ -13,22 +13,35 @@ const UNUSED_LIMIT: Duration = Duration::from_secs(24 * 60 * 60);
 /// About what an entry costs beside its items.
 const OVERHEAD: usize = 256;
 
+/// What an id is that of. An id counts only with the key that it was given to, since an upstream's can be easy to guess.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Thing {
+    Response,
+    Item,
+}
+
+type Name = (Option<HeaderValue>, Thing, String);
+
 /// What an id stands for.
 pub(super) struct Remembered {
-    /// The upstream's own response that the items follow, as a JSON string.
-    pub follows: Option<Bytes>,
-    /// Items with commas between them: the one item, or all of a response's input and output.
+    pub follows: Follows,
+    /// Items with commas between them: the one item, or a response's input, as it was sent, and its output.
     pub items: Bytes,
 }
 
-/// An id counts only with the key that it was given to, since an upstream's ids can be easy to guess.
-type Name = (Option<HeaderValue>, String);
+/// What came before a response.
+pub(super) enum Follows {
+    Nothing,
+    /// A response that is kept here too, by its id.
+    Ours(String),
+    Upstreams(String),
+}
 
 pub(super) struct Memory(Cache<Name, Arc<Remembered>>);
 
 impl Default for Memory {
     fn default() -> Self {
-        let weigh = |(_, id): &Name, remembered: &Arc<Remembered>| {
+        let weigh = |(.., id): &Name, remembered: &Arc<Remembered>| {
             u32::try_from(OVERHEAD + id.len() + remembered.items.len()).unwrap_or(u32::MAX)
         };
         let cache = Cache::builder()
@@ -41,14 +54,34 @@ impl Default for Memory {
 }
 
 impl Memory {
-    pub(super) fn recall(&self, key: Option<&HeaderValue>, id: &str) -> Option<Arc<Remembered>> {
-        self.0.get(&(key.cloned(), id.to_owned()))
+    pub(super) fn recall(
+        &self,
+        key: Option<&HeaderValue>,
+        thing: Thing,
+        id: &str,
+    ) -> Option<Arc<Remembered>> {
+        self.0.get(&(key.cloned(), thing, id.to_owned()))
     }
 
-    pub(super) fn remember(&self, key: Option<&HeaderValue>, id: &str, remembered: Remembered) {
+    pub(super) fn remember(
+        &self,
+        key: Option<&HeaderValue>,
+        thing: Thing,
+        id: &str,
+        remembered: Remembered,
+    ) {
         // A header shares the buffer of the request that it came in, which would then be kept too.
         let key = key.and_then(|key| HeaderValue::from_bytes(key.as_bytes()).ok());
-        self.0.insert((key, id.to_owned()), Arc::new(remembered));
+        self.0
+            .insert((key, thing, id.to_owned()), Arc::new(remembered));
+    }
+
+    pub(super) fn forget(&self, key: Option<&HeaderValue>, thing: Thing, id: &str) {
+        self.0.invalidate(&(key.cloned(), thing, id.to_owned()));
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.entry_count() == 0
     }
 
     /// Makes room now, where the cache would wait for more use.

@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 
 use super::{
     Decoder, Dialect, Edits, Event, Framing, Request, ToolCall, Unreadable, Writer,
-    dialect::{Completed, Features},
+    dialect::{Completed, Features, OpenWebUiTakes},
     request::{Settings, Turns},
 };
 use crate::wire::{
@@ -63,7 +63,7 @@ impl Dialect for Responses {
             path: "/v1/responses",
             request: request::SHAPE,
             stream: Syntax::Events,
-            has_open_webui_extras: false,
+            open_webui: OpenWebUiTakes::Links,
         }
     }
 
@@ -72,7 +72,17 @@ impl Dialect for Responses {
         request: Json,
         key: Option<&HeaderValue>,
     ) -> Result<Option<Completed>, Unreadable> {
-        recall::complete(request, &self.memory, key)
+        recall::Recall {
+            memory: &self.memory,
+            key,
+        }
+        .complete(request)
+    }
+
+    fn may_grow(&self, body: &[u8]) -> bool {
+        static SIGNS: LazyLock<[Finder; 2]> =
+            LazyLock::new(|| ["previous_response_id", "\"id\""].map(Finder::new));
+        !self.memory.is_empty() && SIGNS.iter().any(|sign| sign.find(body).is_some())
     }
 
     fn read(&self, request: Json, turns: &mut Turns) -> Result<Settings, Unreadable> {

@@ -1,13 +1,13 @@
 //! Completes a request that refers to responses or items of ours, which the upstream has never seen.
 
-use std::{borrow::Cow, collections::HashSet};
+use std::{borrow::Cow, collections::HashSet, sync::Arc};
 
 use hyper::header::HeaderValue;
 use serde_json::json;
 
 use super::{
     OUR_MARK,
-    memory::Memory,
+    memory::{Follows, Memory, Remembered, Thing},
     message_item, new_id, our_part,
     request::{ItemKind, SHAPE},
     text_part,
@@ -17,93 +17,158 @@ use crate::{
     net::budget,
     pictures::{self, Id},
     wire::json::{self, Document, Json},
-    wording::user::OPEN,
+    wording::{shorten, user::OPEN},
 };
 
 const PREVIOUS: &str = "previous_response_id";
 
-/// A request with nothing but references could otherwise grow without end.
+/// As much as a request may be.
 const LONGEST_INPUT: usize = 128 << 20;
 
-pub(super) fn complete(
-    request: Json,
-    memory: &Memory,
-    key: Option<&HeaderValue>,
-) -> Result<Option<Completed>, Unreadable> {
-    let recall = |id: &str| match memory.recall(key, id) {
-        None if id.contains(OUR_MARK) => Err(forgotten(id)),
-        remembered => Ok(remembered),
-    };
-    let previous = match request.get(PREVIOUS).and_then(Json::text) {
-        Some(id) => recall(&id.decode())?,
-        None => None,
-    };
-    if previous.is_none()
-        && !request
-            .items("input")
-            .any(|item| is_reference(item) || is_only_for_client(item))
-    {
-        return Ok(None);
-    }
-    let mut keeper = if previous.is_some() {
-        Keeper::Us
-    } else {
-        Keeper::Others
-    };
-    let mut items = previous
-        .as_ref()
-        .map_or(Vec::new(), |previous| previous.items.to_vec());
-    if let Some(input) = request.get("input").filter(|input| input.text().is_some()) {
-        push(&mut items, &as_user_item(input.raw()))?;
-    }
-    let mut has_ours = previous.is_some();
-    for item in request.items("input") {
-        let mut remembered = None;
-        if is_only_for_client(item) {
-            has_ours = true;
-        } else if is_reference(item) {
-            remembered = recall(&item.text_at("id").decode())?;
-        }
-        push(
-            &mut items,
-            remembered
-                .as_ref()
-                .map_or(item.raw(), |remembered| &remembered.items),
-        )?;
-        if remembered.is_some() {
-            has_ours = true;
-            keeper = Keeper::Us;
-        }
-    }
-    if !has_ours {
-        return Ok(None);
-    }
-    let input = for_upstream(&items)?;
-    let follows = previous
-        .as_ref()
-        .map(|previous| previous.follows.as_deref().map(json::lossy));
-    let mut changes = vec![("input", Some(input.as_str()))];
-    changes.extend(
-        follows
-            .as_ref()
-            .map(|follows| (PREVIOUS, follows.as_deref())),
-    );
-    Ok(Some(Completed {
-        body: budget::count(request.with(&changes)),
-        keeper,
-    }))
+/// What one client can recall.
+pub(super) struct Recall<'r> {
+    pub memory: &'r Memory,
+    pub key: Option<&'r HeaderValue>,
 }
 
-/// An input that is one JSON string, as an item.
-pub(super) fn as_user_item(quoted: &[u8]) -> Vec<u8> {
-    [br#"{"role":"user","content":"#, quoted, b"}"].concat()
+/// The responses of ours that a request goes on from.
+#[derive(Default)]
+struct Chain {
+    /// Their items, oldest first, with commas between them.
+    items: Vec<u8>,
+    /// The id of the upstream's own response that they go on from.
+    start: Option<String>,
+}
+
+impl Recall<'_> {
+    pub(super) fn complete(&self, request: Json) -> Result<Option<Completed>, Unreadable> {
+        let chain = self.chain(
+            request
+                .get(PREVIOUS)
+                .and_then(Json::text)
+                .map(|id| id.decode().into_owned()),
+        )?;
+        let is_continued = !chain.items.is_empty();
+        let mut has_ours = is_continued;
+        for item in request.items("input") {
+            has_ours = has_ours || is_only_for_client(item) || self.referred_by(item)?.is_some();
+        }
+        if !has_ours {
+            return Ok(None);
+        }
+        let mut items = chain.items;
+        if let Some(input) = request.get("input") {
+            push(&mut items, &as_items(input.raw()))?;
+        }
+        let (items, keeper) = self.resolve(items)?;
+        let input = for_upstream(items)?;
+        let start = chain.start.as_deref().map(json::quote);
+        let body = request.with(&[("input", Some(&input)), (PREVIOUS, start.as_deref())]);
+        Ok(Some(Completed {
+            body: budget::count(body),
+            keeper: if is_continued { Keeper::Us } else { keeper },
+        }))
+    }
+
+    /// None for an id that may be the upstream's.
+    fn find(&self, thing: Thing, id: &str) -> Result<Option<Arc<Remembered>>, Unreadable> {
+        match self.memory.recall(self.key, thing, id) {
+            None if id.contains(OUR_MARK) => Err(forgotten(id)),
+            remembered => Ok(remembered),
+        }
+    }
+
+    fn chain(&self, previous: Option<String>) -> Result<Chain, Unreadable> {
+        let Some(previous) = previous else {
+            return Ok(Chain::default());
+        };
+        let Some(mut oldest) = self.find(Thing::Response, &previous)? else {
+            return Ok(Chain {
+                items: Vec::new(),
+                start: Some(previous),
+            });
+        };
+        let mut seen = HashSet::from([previous]);
+        let mut newest_first = vec![oldest.items.clone()];
+        while let Follows::Ours(id) = &oldest.follows {
+            // An upstream that has given one id twice could have closed a circle.
+            let earlier = self
+                .memory
+                .recall(self.key, Thing::Response, id)
+                .filter(|_| seen.insert(id.clone()));
+            oldest = earlier.ok_or_else(|| forgotten(id))?;
+            newest_first.push(oldest.items.clone());
+        }
+        let mut chain = Chain::default();
+        for items in newest_first.iter().rev() {
+            push(&mut chain.items, items)?;
+        }
+        if let Follows::Upstreams(id) = &oldest.follows {
+            chain.start = Some(id.clone());
+        }
+        Ok(chain)
+    }
+
+    fn referred_by(&self, item: Json) -> Result<Option<Arc<Remembered>>, Unreadable> {
+        if !is_reference(item) || is_only_for_client(item) {
+            return Ok(None);
+        }
+        self.find(Thing::Item, &item.text_at("id").decode())
+    }
+
+    /// The items with each reference to one of ours replaced by it, and who has had to keep them.
+    fn resolve(&self, items: Vec<u8>) -> Result<(Vec<u8>, Keeper), Unreadable> {
+        let list = parse_items(items)?;
+        let mut resolved = Vec::new();
+        let mut seen = HashSet::new();
+        for item in list.root().items("input") {
+            let remembered = self.referred_by(item)?;
+            // OpenAI refuses this too. Here it would let a small request grow without end.
+            if remembered.is_some() && !seen.insert(item.text_at("id").escaped()) {
+                return Err(Unreadable::Refused(
+                    "the input refers to one item twice".into(),
+                ));
+            }
+            push(
+                &mut resolved,
+                remembered
+                    .as_ref()
+                    .map_or(item.raw(), |remembered| &remembered.items),
+            )?;
+        }
+        Ok((
+            resolved,
+            if seen.is_empty() {
+                Keeper::Others
+            } else {
+                Keeper::Us
+            },
+        ))
+    }
+}
+
+fn parse_items(mut items: Vec<u8>) -> Result<Document<Vec<u8>>, Unreadable> {
+    items.splice(0..0, *br#"{"input":["#);
+    items.extend_from_slice(b"]}");
+    Ok(Document::parse(items, &SHAPE)?)
+}
+
+/// The items of an input, with commas between them. One string is a message of the user's.
+pub(super) fn as_items(input: &[u8]) -> Cow<'_, [u8]> {
+    match input {
+        [b'[', items @ .., b']'] => items.trim_ascii().into(),
+        [] => input.into(),
+        quoted => [br#"{"role":"user","content":"#, quoted, b"}"]
+            .concat()
+            .into(),
+    }
 }
 
 fn forgotten(id: &str) -> Unreadable {
     Unreadable::Refused(format!(
         "{} is not known: a response is kept for its own key until it has not been used for a day, memory runs short or \
          drawthru restarts. Send the conversation's items in its place",
-        crate::wording::shorten(id, 80)
+        shorten(id, 80)
     ))
 }
 
@@ -113,7 +178,7 @@ fn push(items: &mut Vec<u8>, more: &[u8]) -> Result<(), Unreadable> {
             "with all that it refers to, the input is larger than 128 MiB".into(),
         ));
     }
-    if !items.is_empty() {
+    if !items.is_empty() && !more.is_empty() {
         items.push(b',');
     }
     items.extend_from_slice(more);
@@ -139,8 +204,8 @@ fn picture_in(item: Json) -> Option<Id> {
 }
 
 /// The list of `items` without our progress, and with a link for each picture that no message links to.
-fn for_upstream(items: &[u8]) -> Result<String, Unreadable> {
-    let list = Document::parse([br#"{"input":["#, items, b"]}"].concat(), &SHAPE)?;
+fn for_upstream(items: Vec<u8>) -> Result<String, Unreadable> {
+    let list = parse_items(items)?;
     let items = || list.root().items("input");
     let is_answer = |item: &Json| ItemKind::of(*item) == ItemKind::Message(Role::Assistant);
     let mut linked: HashSet<Id> = items()

@@ -76,13 +76,23 @@ pub(super) fn read(
         .picture_tool
         .as_ref()
         .is_some_and(|tool| tool.is_forced);
-    let bars_tools = request.get("tool_choice").is_some_and(|choice| !choice.is("\"auto\"") && !is_forced)
+    let choice = request
+        .get("tool_choice")
+        .filter(|choice| !choice.is("\"auto\"") && !is_forced);
+    let may_choose_picture_tool =
+        choice.is_some_and(|choice| !choice.is("\"none\"") && choice.get("name").is_none());
+    if settings.picture_tool.is_some() && may_choose_picture_tool {
+        let why = "beside the image_generation tool, tool_choice must be auto, none or one tool";
+        return Err(Unreadable::Refused(why.into()));
+    }
+    settings.bypasses_us = request.get("conversation").is_some()
+        || request
+            .get("background")
+            .is_some_and(|background| background.is("true"));
+    let bars_tools = choice.is_some()
         || request.get("tools").is_some_and(|tools| !tools.is_array())
         || (listed.is_some() && runner == PictureToolRunner::Upstream)
-        // The upstream would add each of our rounds to that conversation.
-        || request.get("conversation").is_some()
-        // The client fetches the answer later, past us.
-        || request.get("background").is_some_and(|background| background.is("true"));
+        || settings.bypasses_us;
     if format.is_some_and(|format| !format.text_at("type").is("text")) {
         settings.room = Room::Nothing;
     } else if bars_tools {

@@ -1,13 +1,13 @@
 //! Makes one response of the upstream's rounds and of what we add.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use bytes::Bytes;
 use serde_json::{Map, Value, json};
 
 use super::{
     EVENT, OUR_MARK, call_item,
-    decode::{Step, is_about_call},
+    decode::{CALLS, Step, is_about_call},
     envelope::Envelope,
     memory::Memory,
     new_id, reasoning_item,
@@ -24,6 +24,9 @@ use crate::{
         sse,
     },
 };
+
+/// A response is created, queued and in progress.
+const MOST_OPENINGS: usize = 3;
 
 /// How much of the response is of our making, the least first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,8 +45,11 @@ pub(super) struct ResponseWriter {
     transcript: Transcript,
     envelope: Envelope,
     hand: Hand,
-    /// Whether the model may call our tools.
+    /// Whether the request has room for our tools, so that the response may yet become ours.
     may_draw: bool,
+    /// The upstream's opening events. They wait for its first item: if that is a call of ours, the response gets an id of
+    /// ours, and the client never hears of one under which the upstream holds an unanswered call.
+    put_off: Vec<Vec<u8>>,
     has_opened: bool,
     round: RoundState,
 }
@@ -56,8 +62,9 @@ struct RoundState {
     /// The id of its latest message, and how many characters ours had before that began.
     message_id: Option<String>,
     message_start: usize,
-    /// Its calls and whether it had reasoning, if it came as one body.
+    /// Its calls, its citations and whether it had reasoning, if it came as one body.
     whole_calls: Vec<Value>,
+    whole_citations: Vec<Value>,
     had_whole_reasoning: bool,
 }
 
@@ -69,10 +76,14 @@ fn with_event(raw: &[u8], work: impl FnOnce(Json)) {
     }
 }
 
-/// The member `key`, if it is an object.
-fn object_at(event: Json, key: &str) -> Option<Value> {
-    let object: Map<String, Value> = serde_json::from_slice(event.get(key)?.raw()).ok()?;
+/// None for anything but an object.
+fn object_of(value: Json) -> Option<Value> {
+    let object: Map<String, Value> = serde_json::from_slice(value.raw()).ok()?;
     Some(object.into())
+}
+
+fn object_at(event: Json, key: &str) -> Option<Value> {
+    object_of(event.get(key)?)
 }
 
 /// llama-server gives a call no id of its own, and SDKs need one.
@@ -91,6 +102,7 @@ impl ResponseWriter {
             envelope: Envelope::new(request, memory),
             hand: Hand::None,
             may_draw: request.has_room_for_tools(),
+            put_off: Vec::new(),
             has_opened: false,
             round: RoundState::default(),
         }
@@ -98,6 +110,11 @@ impl ResponseWriter {
 
     fn open(&mut self) {
         if !std::mem::replace(&mut self.has_opened, true) {
+            for raw in std::mem::take(&mut self.put_off) {
+                with_event(&raw, |event| {
+                    self.envelope.take_in(object_at(event, "response"))
+                });
+            }
             let response = self.envelope.opening();
             self.transcript
                 .event("response.created", json!({"response": response}));
@@ -111,6 +128,21 @@ impl ResponseWriter {
         self.hand = Hand::Content;
         self.open();
         &mut self.transcript
+    }
+
+    fn pass_event(&mut self, raw: &[u8]) {
+        with_event(raw, |event| {
+            let is_first = self.may_draw && !self.has_opened && Step::of(event) == Step::Opening;
+            if is_first && event.get("sequence_number").is_none() {
+                self.hand = self.hand.max(Hand::Numbers);
+            }
+            if self.hand == Hand::None {
+                self.transcript.write_raw(raw);
+                self.follow(event);
+            } else {
+                self.restate(event, None, EndedBy::Upstream);
+            }
+        });
     }
 
     /// Keeps up with an event that has passed as it was.
@@ -178,7 +210,7 @@ impl ResponseWriter {
             Step::Ending => {
                 self.envelope.take_in(object_at(event, "response"));
                 if ended_by == EndedBy::Upstream {
-                    self.conclude(None);
+                    self.conclude(None, object_of(event).unwrap_or(json!({})));
                 }
             }
             Step::PartAdded
@@ -233,8 +265,9 @@ impl ResponseWriter {
         }
     }
 
-    /// Writes the final object. Without `close`, it ends as the upstream's latest response did.
-    fn conclude(&mut self, close: Option<&Close>) {
+    /// Writes the final object. Without `close`, it ends as the upstream's latest response did, and `event` has the
+    /// other members of that ending.
+    fn conclude(&mut self, close: Option<&Close>, mut event: Value) {
         self.open();
         let output = self.transcript.close();
         if self.hand == Hand::Content {
@@ -247,7 +280,10 @@ impl ResponseWriter {
             _ => "response.completed",
         };
         match self.framing {
-            Framing::Stream => self.transcript.event(kind, json!({"response": response})),
+            Framing::Stream => {
+                event["response"] = response;
+                self.transcript.event(kind, event);
+            }
             Framing::Whole => self.transcript.write_raw(response.to_string().as_bytes()),
         }
     }
@@ -259,28 +295,29 @@ impl Writer for ResponseWriter {
     }
 
     fn has_opened(&self) -> bool {
-        self.has_opened
+        self.has_opened || !self.put_off.is_empty()
     }
 
     fn pass(&mut self, raw: &[u8], frame: Frame) {
-        if frame.kind != FrameKind::Chunk {
-            return self.transcript.write_raw(raw);
+        if frame.is_opening
+            && self.may_draw
+            && !self.has_opened
+            && self.put_off.len() < MOST_OPENINGS
+        {
+            return self.put_off.push(raw.to_vec());
         }
-        with_event(raw, |event| {
-            if frame.is_opening
-                && !self.has_opened
-                && self.may_draw
-                && event.get("sequence_number").is_none()
-            {
-                self.hand = self.hand.max(Hand::Numbers);
-            }
-            if self.hand == Hand::None {
-                self.transcript.write_raw(raw);
-                self.follow(event);
-            } else {
-                self.restate(event, None, EndedBy::Upstream);
-            }
-        });
+        self.catch_up();
+        if frame.kind == FrameKind::Chunk {
+            self.pass_event(raw);
+        } else {
+            self.transcript.write_raw(raw);
+        }
+    }
+
+    fn catch_up(&mut self) {
+        for raw in std::mem::take(&mut self.put_off) {
+            self.pass_event(&raw);
+        }
     }
 
     fn rewrite(&mut self, raw: &[u8], keep: &Keep, ended_by: EndedBy) {
@@ -303,8 +340,16 @@ impl Writer for ResponseWriter {
         {
             self.round.had_whole_reasoning |= item["type"] == "reasoning";
             match item["type"].as_str() {
-                Some("message") => {}
-                Some("function_call") => self.round.whole_calls.push(item),
+                Some("message") => {
+                    let parts = item["content"].as_array().into_iter().flatten();
+                    let citations = parts
+                        .filter_map(|part| part["annotations"].as_array())
+                        .flatten();
+                    self.round
+                        .whole_citations
+                        .extend(citations.filter(|cited| cited.is_object()).cloned());
+                }
+                Some(kind) if CALLS.contains(&kind) => self.round.whole_calls.push(item),
                 _ => self.ours().add_whole(item),
             }
         }
@@ -318,16 +363,31 @@ impl Writer for ResponseWriter {
         if !self.round.had_whole_reasoning && !reasoning.text().is_empty() {
             self.ours().add_whole(reasoning_item(reasoning.text()));
         }
+        self.round.message_start = self.transcript.characters();
     }
 
     fn calls(&mut self, calls: &[ToolCall]) {
-        let mut as_they_came = std::mem::take(&mut self.round.whole_calls).into_iter();
+        for citation in std::mem::take(&mut self.round.whole_citations) {
+            self.cite(Some(citation));
+        }
+        let whole_calls = std::mem::take(&mut self.round.whole_calls);
+        let id_of = |item: &Value| {
+            item.get("call_id")
+                .unwrap_or(&item["id"])
+                .as_str()
+                .map(str::to_owned)
+        };
+        let mut as_they_came: HashMap<_, _> = whole_calls
+            .into_iter()
+            .map(|item| (id_of(&item), item))
+            .collect();
         for call in calls {
-            let item = as_they_came.find(|item| {
-                item["call_id"] == call.id.as_str() && item["name"] == call.name.as_str()
-            });
-            let mut item = item.unwrap_or_else(|| with_id(call_item(call)));
-            item["status"] = "completed".into();
+            let mut item = as_they_came
+                .remove(&Some(call.id.clone()))
+                .unwrap_or_else(|| with_id(call_item(call)));
+            if item["type"] == "function_call" {
+                item["status"] = "completed".into();
+            }
             self.ours().add_whole(item);
         }
     }
@@ -369,7 +429,7 @@ impl Writer for ResponseWriter {
 
     fn end(mut self: Box<Self>, close: Close) -> Bytes {
         self.hand = Hand::Content;
-        self.conclude(Some(&close));
+        self.conclude(Some(&close), json!({}));
         self.take()
     }
 }

@@ -18,7 +18,13 @@ use crate::{
 };
 
 const MAX_N: u64 = 10;
-const CLIP_SKIP: &str = "clip_skip";
+/// Fields of `txt2img` that are the workflow's to decide, each with the values that ask for nothing.
+const NOT_APPLIED: [(&str, &[&str]); 4] = [
+    ("clip_skip", &["1", "0", "-1"]),
+    ("n_iter", &["1"]),
+    ("enable_hr", &["false"]),
+    ("override_settings", &["{}"]),
+];
 /// The fields that are the API's own, and no part of an order.
 const API_FIELDS: [&str; 5] = [
     "n",
@@ -121,7 +127,7 @@ impl Fields<'_> {
                 .any(|workflow| workflow.parameters.contains_key(name))
         };
         let is_txt2img_field = || {
-            name == CLIP_SKIP
+            NOT_APPLIED.iter().any(|(field, _)| name == *field)
                 || buttons::TXT2IMG_FIELDS
                     .iter()
                     .any(|(theirs, _)| name == *theirs)
@@ -143,14 +149,14 @@ impl Fields<'_> {
         warnings.extend(button.and_then(|button| button.drop_defaults(&mut self.values)));
         if self.door == Door::Txt2Img {
             buttons::rename_sampling(&mut self.values);
-            if self
-                .values
-                .remove(CLIP_SKIP)
-                .is_some_and(|skip| skip.as_i64().is_some_and(|skip| skip > 1))
-            {
-                warnings.push(format!(
-                    "{CLIP_SKIP} was not applied, since that is set in the workflow"
-                ));
+            for (name, neutral) in NOT_APPLIED {
+                if self
+                    .values
+                    .remove(name)
+                    .is_some_and(|value| !neutral.contains(&value.to_string().as_str()))
+                {
+                    warnings.push(format!("{name} was not applied"));
+                }
             }
         }
         warnings
