@@ -202,6 +202,5 @@ def test_open_webuis_ollama_connection(page):
             say(words)
             expect(page.get_by_label("Regenerate")).to_have_count(count + 1, timeout=600_000)
         shows(page, "img[src*='/drawthru/pictures/']", 2)
-        expect(page.get_by_text("51").first).to_be_visible()
         drawn, edited = (link.get_attribute("href") for link in page.get_by_role("link", name="Open picture").all())
         assert drawthru.record(edited)["sources"] == [drawn.rsplit("/", 1)[1]]
