@@ -13,6 +13,7 @@ mod ending;
 mod follow_up;
 pub mod gate;
 pub mod history;
+mod intake;
 pub mod intent;
 mod ledger;
 pub mod markup;
@@ -44,10 +45,9 @@ pub use delivery::may_be_open_webui;
 use early::{Early, EarlyRound, Scout};
 use ending::Stop;
 use gate::{Author, Round};
-use history::TooManyMarks;
 use hyper::{
-    Method, StatusCode, Uri,
-    header::{ACCEPT_ENCODING, HeaderMap, HeaderValue, USER_AGENT},
+    Method, Uri,
+    header::{ACCEPT_ENCODING, HeaderMap, HeaderValue},
 };
 use intent::Intent;
 use model::Model;
@@ -57,22 +57,20 @@ use recovery::Plan;
 use side_requests::SideRequests;
 use tokio_util::sync::CancellationToken;
 use tools::Tools;
-use words::Sender;
 
 use crate::{
-    api::{self, Dialect, Finish, Framing, Keeper, Request, Unreadable},
+    api::{self, Dialect, Finish, Framing, Keeper},
     config::{Config, Delivery},
     draw::{Catalog, Order, Studio},
     gpu::{self, Gpu},
     metrics::Metrics,
     net::{
-        self, Failure, Response,
+        Failure, Response,
         outlet::{Exit, Outlet},
     },
     pictures::{Caller, Store},
     tasks,
     upstream::{Payload, Upstream, forward},
-    wire::json,
     wording::{help, tool::DRAW_NAME, user as to_user},
 };
 
@@ -111,7 +109,7 @@ pub async fn respond(
     body: Bytes,
 ) -> Result<Response, Failure> {
     services.metrics.chats.inc();
-    let Some(mut conversation) = read(&services, &client, body.clone()).await? else {
+    let Some(mut conversation) = intake::read(&services, &client, body.clone()).await? else {
         return Box::pin(pass_on(&services, &client, body)).await;
     };
     client
@@ -132,64 +130,6 @@ pub async fn respond(
             outlet,
         )))
         .await)
-}
-
-/// None for a body that is no chat.
-async fn read(
-    services: &Arc<Services>,
-    client: &Client,
-    body: Bytes,
-) -> Result<Option<Box<Conversation>>, Failure> {
-    let services = services.clone();
-    let dialect = client.dialect.clone();
-    let key = client.caller.key.clone();
-    let sender = Sender::of(net::header(&client.headers, USER_AGENT));
-    let too_large = |excess: String| {
-        Failure::client(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            format!("the request has more than {excess}"),
-        )
-    };
-    services.catalog.note_demand();
-    let size = body.len();
-    let may_grow = dialect.may_grow(&body);
-    let work = move || {
-        let request = match Request::parse(dialect, body, key) {
-            Ok(request) => request,
-            Err(Unreadable::NotAChat) => return Ok(None),
-            Err(Unreadable::Refused(why)) => {
-                return Err(Failure::client(StatusCode::BAD_REQUEST, why));
-            }
-            Err(Unreadable::TooManyValues) => {
-                return Err(too_large(format!(
-                    "{} messages, parts and fields, or more than one for every 6 bytes",
-                    json::MAX_VALUES
-                )));
-            }
-        };
-        let conversation = Conversation::read(request, &services.side_requests, sender);
-        let mut conversation = Box::new(conversation.map_err(|TooManyMarks| {
-            too_large(format!(
-                "{} images, and lines of drawthru's",
-                markup::MAX_MARKS
-            ))
-        })?);
-        if conversation.request.settings.bypasses_us
-            && matches!(conversation.intent, Intent::Image(..) | Intent::Draw(..))
-        {
-            return Err(Failure::client(
-                StatusCode::BAD_REQUEST,
-                to_user::COMMAND_BYPASSED,
-            ));
-        }
-        conversation.offer(&services.catalog.snapshot().tools);
-        Ok(Some(conversation))
-    };
-    if may_grow {
-        Box::pin(tasks::apart(size, work)).await
-    } else {
-        tasks::by_size(size, work).await
-    }
 }
 
 /// A body that is no chat is the upstream's to judge. Ollama takes one without messages as an order to load its model.

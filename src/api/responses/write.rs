@@ -156,9 +156,11 @@ impl ResponseWriter {
                     .note_text(index, part, &event.text_at("delta").decode());
             }
             (Step::TextDone, _) => self.transcript.note_text_done(),
-            (Step::Annotation, _) => drop(
-                object_at(event, "annotation").map(|cited| self.transcript.note_annotation(cited)),
-            ),
+            (Step::Annotation, _) => {
+                if let Some(citation) = object_at(event, "annotation") {
+                    self.transcript.note_annotation(citation);
+                }
+            }
             (Step::Opening, _) if !self.has_opened => {
                 self.has_opened = true;
                 self.envelope.adopt_id(event);
