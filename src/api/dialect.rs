@@ -1,7 +1,10 @@
 //! What each chat API has to provide: how its requests are read and edited, and its answers read and written.
 
+use std::sync::LazyLock;
+
 use bytes::Bytes;
 use hyper::header::HeaderValue;
+use memchr::memmem::Finder;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -44,7 +47,11 @@ pub trait Dialect: Send + Sync {
     fn read_whole(&self, body: &[u8], listen: &mut dyn FnMut(Event)) -> bool;
 
     /// Whether a whole answer is sure to hold no call, no error and no cut, which a search tells sooner than a parse.
-    fn is_only_text(&self, body: &[u8]) -> bool;
+    fn is_only_text(&self, body: &[u8]) -> bool {
+        static SIGNS: LazyLock<[Finder; 3]> =
+            LazyLock::new(|| ["tool_calls", "error", "length"].map(Finder::new));
+        SIGNS.iter().all(|sign| sign.find(body).is_none())
+    }
 
     fn writer(&self, request: &Request, framing: Framing) -> Box<dyn Writer>;
 

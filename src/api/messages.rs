@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde_json::Value;
 
 use super::{
-    AnswerEdit, Part, PromptEdit, Role, ThoughtField, Turn,
+    AnswerEdit, Edits, Message, Part, PromptEdit, Request, Role, ThoughtField, Turn, TurnEdit,
     request::{Kind, Turns},
 };
 use crate::{
@@ -179,17 +179,54 @@ pub(super) fn write_content(pieces: &[Piece], forms: &PartForms) -> Vec<Bytes> {
     runs.finish()
 }
 
-/// An assistant's message once it is edited, behind `before`, which are the messages of the edit joined by commas.
-/// `content` writes its content from the new text's JSON string.
-pub(super) fn edited_answer(
-    message: Json,
-    edit: &AnswerEdit,
-    before: String,
-    content: impl FnOnce(Bytes) -> Vec<Bytes>,
-) -> Vec<Bytes> {
+/// What differs between the APIs whose conversation is a list `messages`.
+pub(super) struct MessageForms {
+    /// Messages of ours, with commas between them.
+    pub write_all: fn(&[Message]) -> String,
+    /// An answer's content, from its new text as a JSON string.
+    pub answer_content: fn(Turn, Bytes) -> Vec<Bytes>,
+    /// Gives a turn that is not the assistant's its new content.
+    pub set_prompt: fn(&mut Splices, Turn, Vec<Piece>),
+}
+
+/// Makes the edits to the messages and to the tools.
+pub(super) fn edit_messages<'r>(
+    request: &'r Request,
+    edits: &Edits,
+    forms: &MessageForms,
+) -> Splices<'r> {
+    let mut splices = Splices::new(request.body());
+    for (index, edit) in &edits.turns {
+        let turn = request.turn(*index);
+        match edit {
+            TurnEdit::Answer(edit) => {
+                splices.replace(turn.message, edited_answer(turn, edit, forms))
+            }
+            TurnEdit::Prompt(edit) => (forms.set_prompt)(
+                &mut splices,
+                turn,
+                edited_pieces(request.body(), turn, edit),
+            ),
+            TurnEdit::Replace(messages) => {
+                splices.replace(turn.message, [(forms.write_all)(messages).into()])
+            }
+        }
+    }
+    if !edits.appended.is_empty()
+        && let Some(list) = request.root().get("messages")
+    {
+        splices.append(list, [(forms.write_all)(&edits.appended).into()]);
+    }
+    add_tools(&mut splices, request.root(), edits.tools);
+    splices
+}
+
+/// An assistant's message once it is edited, behind the messages that go before it.
+fn edited_answer(turn: Turn, edit: &AnswerEdit, forms: &MessageForms) -> Vec<Bytes> {
+    let message = turn.message;
     let mut runs = Runs::default();
-    if !before.is_empty() {
-        runs.add(before + ",");
+    if !edit.before.is_empty() {
+        runs.add((forms.write_all)(&edit.before) + ",");
     }
     let thoughts: Vec<_> = edit
         .thoughts
@@ -214,7 +251,7 @@ pub(super) fn edited_answer(
     let mut rest = message.with(&changes);
     rest.pop();
     runs.add(rest + ",\"content\":");
-    for run in content(budget::count(quote(text))) {
+    for run in (forms.answer_content)(turn, budget::count(quote(text))) {
         runs.add(run);
     }
     runs.copy("}");

@@ -4,41 +4,27 @@ use bytes::Bytes;
 use serde_json::{Value, json};
 
 use super::{THOUGHT_FIELDS, write_call};
-use crate::{
-    api::{
-        AnswerEdit, Edits, Message, Part, Reasoning, Request, Turn, TurnEdit,
-        messages::{self, PartForms, Piece, write_content},
-    },
-    wire::splice::Splices,
+use crate::api::{
+    Edits, Message, Part, Reasoning, Request, Turn,
+    messages::{self, MessageForms, PartForms, Piece, write_content},
 };
 
-const FORMS: PartForms = PartForms {
+const PARTS: PartForms = PartForms {
     text_opening: r#"{"type":"text","text":"#,
     image: |url| json!({"type": "image_url", "image_url": {"url": url}}),
 };
 
-pub(super) fn edit(request: &Request, edits: Edits) -> Vec<Bytes> {
+const MESSAGES: MessageForms = MessageForms {
+    write_all: |list| messages::joined(list.iter().map(write)),
+    answer_content,
+    set_prompt: |splices, turn, pieces| {
+        splices.set(turn.message, "content", write_content(&pieces, &PARTS))
+    },
+};
+
+pub(super) fn edit(request: &Request, edits: &Edits) -> Vec<Bytes> {
     let root = request.root();
-    let mut splices = Splices::new(request.body());
-    for (index, edit) in edits.turns {
-        let turn = request.turn(index);
-        match edit {
-            TurnEdit::Answer(edit) => splices.replace(turn.message, answer(turn, &edit)),
-            TurnEdit::Prompt(edit) => {
-                let pieces = messages::edited_pieces(request.body(), turn, &edit);
-                splices.set(turn.message, "content", write_content(&pieces, &FORMS));
-            }
-            TurnEdit::Replace(messages) => {
-                splices.replace(turn.message, [write_all(&messages).into()])
-            }
-        }
-    }
-    if !edits.appended.is_empty()
-        && let Some(list) = root.get("messages")
-    {
-        splices.append(list, [write_all(&edits.appended).into()]);
-    }
-    messages::add_tools(&mut splices, root, edits.tools);
+    let mut splices = messages::edit_messages(request, edits, &MESSAGES);
     if let Some(name) = edits.forced_tool {
         let choice = json!({"type": "function", "function": {"name": name}});
         splices.set(root, "tool_choice", [choice.to_string().into()]);
@@ -54,21 +40,16 @@ pub(super) fn edit(request: &Request, edits: Edits) -> Vec<Bytes> {
     splices.finish()
 }
 
-fn answer(turn: Turn, edit: &AnswerEdit) -> Vec<Bytes> {
-    messages::edited_answer(turn.message, edit, write_all(&edit.before), |text| {
-        let others = turn
-            .raw_parts()
-            .filter(|(_, part)| matches!(part, Part::Other));
-        let mut pieces: Vec<Piece> = others
-            .map(|(part, _)| Piece::Other(Bytes::copy_from_slice(part.raw())))
-            .collect();
-        pieces.push(Piece::Text(text));
-        write_content(&pieces, &FORMS)
-    })
-}
-
-fn write_all(list: &[Message]) -> String {
-    messages::joined(list.iter().map(write))
+/// Any part that is neither text nor an image stays.
+fn answer_content(turn: Turn, text: Bytes) -> Vec<Bytes> {
+    let others = turn
+        .raw_parts()
+        .filter(|(_, part)| matches!(part, Part::Other));
+    let mut pieces: Vec<Piece> = others
+        .map(|(part, _)| Piece::Other(Bytes::copy_from_slice(part.raw())))
+        .collect();
+    pieces.push(Piece::Text(text));
+    write_content(&pieces, &PARTS)
 }
 
 fn write(message: &Message) -> Value {

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use super::write_calls;
 use crate::{
     api::{
-        Edits, Message, PromptEdit, Request, ToolCall, Turn, TurnEdit,
-        messages::{self, Piece},
+        Edits, Message, Request, ToolCall, Turn,
+        messages::{self, MessageForms, Piece},
     },
     wire::{
         json::quote,
@@ -15,31 +15,15 @@ use crate::{
     },
 };
 
-pub(super) fn edit(request: &Request, edits: Edits) -> Vec<Bytes> {
+const MESSAGES: MessageForms = MessageForms {
+    write_all,
+    answer_content: |_, text| vec![text],
+    set_prompt,
+};
+
+pub(super) fn edit(request: &Request, edits: &Edits) -> Vec<Bytes> {
     let root = request.root();
-    let mut splices = Splices::new(request.body());
-    for (index, edit) in edits.turns {
-        let turn = request.turn(index);
-        match edit {
-            TurnEdit::Answer(edit) => {
-                let answer =
-                    messages::edited_answer(turn.message, &edit, write_all(&edit.before), |text| {
-                        vec![text]
-                    });
-                splices.replace(turn.message, answer);
-            }
-            TurnEdit::Prompt(edit) => edit_prompt(&mut splices, request, turn, &edit),
-            TurnEdit::Replace(messages) => {
-                splices.replace(turn.message, [write_all(&messages).into()])
-            }
-        }
-    }
-    if !edits.appended.is_empty()
-        && let Some(list) = root.get("messages")
-    {
-        splices.append(list, [write_all(&edits.appended).into()]);
-    }
-    messages::add_tools(&mut splices, root, edits.tools);
+    let mut splices = messages::edit_messages(request, edits, &MESSAGES);
     if let Some(limit) = edits.max_tokens {
         // The other options stay, since Ollama loads the model again for another `num_ctx`.
         let options = match root.get("options").filter(|options| options.is_object()) {
@@ -51,10 +35,9 @@ pub(super) fn edit(request: &Request, edits: Edits) -> Vec<Bytes> {
     splices.finish()
 }
 
-fn edit_prompt(splices: &mut Splices, request: &Request, turn: Turn, edit: &PromptEdit) {
-    let pieces = messages::edited_pieces(request.body(), turn, edit);
+fn set_prompt(splices: &mut Splices, turn: Turn, pieces: Vec<Piece>) {
     splices.set(turn.message, "content", messages::join_texts(&pieces));
-    if edit.images.is_empty() && edit.attachment.is_none() {
+    if turn.images().next().is_none() && pieces.iter().all(|piece| piece.quoted().is_some()) {
         return;
     }
     let images = pieces.into_iter().filter_map(|piece| match piece {

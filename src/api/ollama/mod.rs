@@ -4,10 +4,7 @@ mod decode;
 mod edit;
 mod write;
 
-use std::sync::LazyLock;
-
 use bytes::Bytes;
-use memchr::memmem::Finder;
 use serde_json::{Value, json};
 
 use super::{
@@ -83,7 +80,7 @@ impl Dialect for Ollama {
     }
 
     fn edit(&self, request: &Request, edits: Edits) -> Vec<Bytes> {
-        edit::edit(request, edits)
+        edit::edit(request, &edits)
     }
 
     fn decoder(&self) -> Box<dyn Decoder> {
@@ -92,12 +89,6 @@ impl Dialect for Ollama {
 
     fn read_whole(&self, body: &[u8], listen: &mut dyn FnMut(Event)) -> bool {
         decode::whole(body, listen)
-    }
-
-    fn is_only_text(&self, body: &[u8]) -> bool {
-        static SIGNS: LazyLock<[Finder; 3]> =
-            LazyLock::new(|| ["tool_calls", "error", "length"].map(Finder::new));
-        SIGNS.iter().all(|sign| sign.find(body).is_none())
     }
 
     fn writer(&self, request: &Request, framing: Framing) -> Box<dyn Writer> {
