@@ -1,6 +1,6 @@
 //! A client's request as `chat` sees it, whatever its API.
 
-use std::{ops::Range, sync::Arc};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use hyper::header::HeaderValue;
@@ -117,30 +117,37 @@ pub(super) enum Kind {
 struct Entry {
     kind: Kind,
     value: Place,
-    /// The string in the value that holds its text or its URL.
-    string: Option<Place>,
+    /// The string in the value that holds its text or its URL, or else the value again.
+    string: Place,
 }
 
 struct TurnPlaces {
     role: Role,
     message: Place,
-    entries: Range<u32>,
+    /// Its entries begin here, and end where the next turn's begin.
+    first_entry: u32,
 }
 
 /// Where the turns and all that is in them stand in a request. They are asked for many times, and looked up once.
-#[derive(Default)]
 pub struct Turns {
     turns: Vec<TurnPlaces>,
     entries: Vec<Entry>,
 }
 
 impl Turns {
+    /// A turn mostly takes three of a document's values. A list that had to grow would for a time take twice its memory.
+    fn for_values(count: usize) -> Self {
+        Self {
+            turns: Vec::with_capacity(count / 3),
+            entries: Vec::with_capacity(count / 3),
+        }
+    }
+
     pub(super) fn begin(&mut self, role: Role, message: Json) {
-        let start = self.entries.len() as u32;
         self.turns.push(TurnPlaces {
             role,
             message: message.place(),
-            entries: start..start,
+            first_entry: self.entries.len() as u32,
         });
     }
 
@@ -150,14 +157,11 @@ impl Turns {
 
     /// Adds a value to the latest turn. `string` is where it has its text or its URL.
     pub(super) fn add(&mut self, kind: Kind, value: Json, string: Option<Json>) {
-        if let Some(turn) = self.turns.last_mut() {
-            turn.entries.end += 1;
-            self.entries.push(Entry {
-                kind,
-                value: value.place(),
-                string: string.map(Json::place),
-            });
-        }
+        self.entries.push(Entry {
+            kind,
+            value: value.place(),
+            string: string.unwrap_or(value).place(),
+        });
     }
 }
 
@@ -194,7 +198,7 @@ impl Request {
             )));
             keeper = completed.keeper;
         }
-        let mut turns = Turns::default();
+        let mut turns = Turns::for_values(document.values());
         let settings = dialect.read(document.root(), &mut turns)?;
         let model = document.root().text_at("model");
         if turns.turns.is_empty() || model.escaped().len() > LONGEST_MODEL {
@@ -233,15 +237,19 @@ impl Request {
     }
 
     pub fn turn(&self, index: usize) -> Turn<'_> {
+        let Turns { turns, entries } = &self.turns;
         let TurnPlaces {
             role,
             message,
-            entries,
-        } = &self.turns.turns[index];
+            first_entry,
+        } = turns[index];
+        let end = turns
+            .get(index + 1)
+            .map_or(entries.len(), |next| next.first_entry as usize);
         Turn {
-            message: self.document.at(*message),
-            entries: &self.turns.entries[entries.start as usize..entries.end as usize],
-            role: *role,
+            message: self.document.at(message),
+            entries: &entries[first_entry as usize..end],
+            role,
         }
     }
 
@@ -300,9 +308,7 @@ impl<'a> Turn<'a> {
     /// Each value of the turn, with what it is and its text or URL.
     fn values(self) -> impl Iterator<Item = (Kind, Json<'a>, Text<'a>)> {
         self.entries.iter().map(move |entry| {
-            let string = entry
-                .string
-                .and_then(|place| self.message.beside(place).text());
+            let string = self.message.beside(entry.string).text();
             (
                 entry.kind,
                 self.message.beside(entry.value),

@@ -82,6 +82,11 @@ impl<S: AsRef<[u8]>> Document<S> {
         &self.source
     }
 
+    /// How many values it has been taken apart into.
+    pub fn values(&self) -> usize {
+        self.nodes.len()
+    }
+
     pub fn root(&self) -> Json<'_> {
         self.at(Place(0))
     }
