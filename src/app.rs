@@ -67,6 +67,7 @@ impl App {
             closing: closing.clone(),
             places: Semaphore::new(draw::MAX_WAITING),
             habits: draw::Habits::default(),
+            journal: draw::journal::Journal::default(),
         });
         let chats = Arc::new(chat::Services {
             config: config.clone(),

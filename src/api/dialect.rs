@@ -63,6 +63,8 @@ pub trait Dialect: Send + Sync {
 
 /// What never changes about an API.
 pub struct Features {
+    /// In metrics.
+    pub name: &'static str,
     /// Where the upstream serves it.
     pub path: &'static str,
     /// What is opened of a request.

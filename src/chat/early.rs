@@ -118,7 +118,6 @@ impl Scout<'_> {
                 break;
             }
             let Some((response, round)) = self.hear_in_time(request).await else {
-                self.services.metrics.wasted_rounds.inc();
                 break;
             };
             let mut batch = None;
@@ -142,6 +141,11 @@ impl Scout<'_> {
         let hear = async { reading::keep(request.await.ok()?, self.conversation).await };
         let limit = self.services.config.gpu.reply_first;
         let heard = timeout(limit, hear).await;
+        match heard {
+            Ok(Some(_)) => {}
+            Ok(None) => self.services.metrics.wasted_rounds.count("failed"),
+            Err(_) => self.services.metrics.wasted_rounds.count("late"),
+        }
         // Behind somebody else's answer, any model is late.
         if heard.is_err() && !self.services.gpu.is_crowded() {
             tracing::info!(

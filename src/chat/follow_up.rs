@@ -54,12 +54,17 @@ impl FollowUp {
         self.send_as(Conversation::compose).await
     }
 
-    /// Has the upstream load the model and read the chat. What it answers is of no use to anybody.
-    pub(super) async fn warm_up(self) {
-        match self.send_as(Conversation::compose_warm_up).await {
-            Ok(mut response) => while let Some(Ok(_)) = response.body_mut().frame().await {},
-            Err(why) => tracing::debug!("no warm-up: {why}"),
+    /// Has the upstream load the model and read the chat, and returns whether it did. Its words are of no use to anybody.
+    pub(super) async fn warm_up(self) -> bool {
+        let Ok(mut response) = self.send_as(Conversation::compose_warm_up).await else {
+            return false;
+        };
+        while let Some(frame) = response.body_mut().frame().await {
+            if frame.is_err() {
+                return false;
+            }
         }
+        response.status().is_success()
     }
 
     async fn send_as(self, compose: Composer) -> Result<upstream::Response, upstream::Error> {

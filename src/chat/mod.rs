@@ -108,7 +108,7 @@ pub async fn respond(
     mut client: Client,
     body: Bytes,
 ) -> Result<Response, Failure> {
-    services.metrics.chats.inc();
+    services.metrics.chats.count(client.dialect.features().name);
     let Some(mut conversation) = intake::read(&services, &client, body.clone()).await? else {
         return Box::pin(pass_on(&services, &client, body)).await;
     };
@@ -325,11 +325,12 @@ impl Chat<'_> {
             .front()
             .is_some_and(|next| !next.follows(&settled.exchange))
         {
-            self.services
-                .metrics
-                .wasted_rounds
-                .inc_by(self.ahead.len() as u64);
-            self.ahead.clear();
+            for _ in self.ahead.drain(..) {
+                self.services
+                    .metrics
+                    .wasted_rounds
+                    .count("drawing_differed");
+            }
         }
         if settled.new_pictures > 0 {
             self.model.note_drawing();

@@ -21,6 +21,7 @@ use hyper::{Method, StatusCode};
 pub use job::Progress;
 pub use library::Saved;
 pub use memory::{Expectation, Reading};
+pub use outcome::Complaint;
 pub use pulse::SILENCE;
 use queue::{Pace, Watcher};
 use reqwest::multipart;
@@ -52,9 +53,9 @@ pub enum Error {
     #[error("ComfyUI's answer to {0} is larger than 64 MiB")]
     TooLarge(String),
     #[error("ComfyUI rejected the workflow: {0}")]
-    Rejected(String),
+    Rejected(Complaint),
     #[error("ComfyUI failed in {0}")]
-    Failed(String),
+    Failed(Complaint),
     #[error("ComfyUI ran out of memory")]
     OutOfMemory,
     #[error("the job was interrupted in ComfyUI")]

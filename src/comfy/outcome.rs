@@ -28,6 +28,16 @@ pub(super) enum Outcome {
     Failed(Error),
 }
 
+/// What ComfyUI says is wrong with a job.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{text}")]
+pub struct Complaint {
+    /// In ComfyUI's words, which may quote a node's inputs, and so a prompt.
+    pub text: String,
+    /// Only the node and the kind of fault.
+    pub outline: String,
+}
+
 /// One line of at most 300 characters.
 fn brief(text: &Value) -> String {
     let text = text.as_str().unwrap_or_default().trim();
@@ -42,41 +52,33 @@ fn brief(text: &Value) -> String {
     line.chars().take(300).collect()
 }
 
-fn reason(error: &Value) -> String {
-    [brief(&error["message"]), brief(&error["details"])]
-        .join(": ")
-        .trim_end_matches([':', ' '])
-        .to_owned()
+fn complaint(place: &str, error: &Value) -> Complaint {
+    let reason = [brief(&error["message"]), brief(&error["details"])].join(": ");
+    let reason = if error.is_string() {
+        brief(error)
+    } else {
+        reason.trim_end_matches([':', ' ']).to_owned()
+    };
+    Complaint {
+        text: format!("{place}{reason}"),
+        outline: format!("{place}{}", brief(&error["type"])),
+    }
 }
 
 /// Why `/prompt` refused. A 200 counts too when it lists a node: the job would run without the broken branch.
 pub(super) fn rejection(reply: &Value) -> Option<Error> {
-    let nodes = reply["node_errors"]
-        .as_object()
-        .into_iter()
-        .flatten()
-        .take(3)
-        .map(|(node, fault)| {
-            format!(
-                "node {node} ({}): {}",
-                brief(&fault["class_type"]),
-                reason(&fault["errors"][0])
-            )
-        });
-    let nodes: Vec<String> = nodes.collect();
-    let overall = reply.get("error").map(|error| {
-        if error.is_string() {
-            brief(error)
-        } else {
-            reason(error)
-        }
+    let nodes = reply["node_errors"].as_object().into_iter().flatten();
+    let of_nodes = nodes.take(3).map(|(node, fault)| {
+        let place = format!("node {node} ({}): ", brief(&fault["class_type"]));
+        complaint(&place, &fault["errors"][0])
     });
-    if nodes.is_empty() {
-        overall
-    } else {
-        Some(nodes.join("; "))
-    }
-    .map(Error::Rejected)
+    of_nodes
+        .reduce(|all, next| Complaint {
+            text: format!("{}; {}", all.text, next.text),
+            outline: format!("{}; {}", all.outline, next.outline),
+        })
+        .or_else(|| Some(complaint("", reply.get("error")?)))
+        .map(Error::Rejected)
 }
 
 /// The end of a job, from its history entry. A failed job never becomes `completed`, so any status is final.
@@ -97,9 +99,11 @@ pub(super) fn read(entry: &Value) -> Option<Outcome> {
         return Some(Outcome::Failed(failure(error)));
     }
     if status["status_str"] == "error" {
-        return Some(Outcome::Failed(Error::Failed(
-            "the job, and gave no reason".into(),
-        )));
+        let text = "the job, and gave no reason";
+        return Some(Outcome::Failed(Error::Failed(Complaint {
+            text: text.into(),
+            outline: text.into(),
+        })));
     }
     let listed = entry["outputs"]
         .as_object()
@@ -154,8 +158,11 @@ fn failure(error: &Value) -> Error {
         "exception_message",
     ]
     .map(|key| brief(&error[key]));
-    Error::Failed(format!(
-        "node {node} ({class}): {}",
-        if message.is_empty() { kind } else { message }
-    ))
+    let outline = format!("node {node} ({class}): {kind}");
+    let text = if message.is_empty() {
+        outline.clone()
+    } else {
+        format!("node {node} ({class}): {message}")
+    };
+    Error::Failed(Complaint { text, outline })
 }

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use tokio::{sync::watch, time::Instant};
+use tokio::sync::watch;
 
 use super::{
     CatalogSnapshot, Commission, Error, Finished, Progress, Recipe, Studio, Terms,
     ingredients::{self, Ingredients},
+    journal::Stage,
     recipe::values,
     report::Report,
     review::Decision,
@@ -47,20 +48,12 @@ pub(super) async fn run(
     let mut course = Course {
         studio: &studio,
         commission: &commission,
+        report: Report::new(studio.clone(), &commission.order, progress.subscribe()),
         progress,
-        report: Report::new(studio.clone()),
         is_hosted: false,
     };
     let outcome = course.run().await;
-    course.report.outcome = if outcome.is_ok() { "done" } else { "failed" };
-    match &outcome {
-        // These may quote the prompt.
-        Err(
-            Error::Invalid(_) | Error::Comfy(comfy::Error::Rejected(_) | comfy::Error::Failed(_)),
-        )
-        | Ok(_) => {}
-        Err(why) => tracing::warn!("{why}"),
-    }
+    course.report.end(outcome.as_ref().err());
     outcome
 }
 
@@ -100,7 +93,7 @@ impl Course<'_> {
         let snapshot = self.catalog_for(&terms).await?;
         let installed = snapshot.installed.as_deref();
         let (mut recipe, workflow) = Recipe::settle(&snapshot, &terms)?;
-        self.report.workflow.clone_from(&workflow.name);
+        self.report.note_recipe(&recipe);
         if let Some(seed) = commission
             .promise
             .as_ref()
@@ -174,6 +167,7 @@ impl Course<'_> {
             if abilities.blind || abilities.cannot_review {
                 return;
             }
+            self.report.enter(Stage::Review);
             self.tell(Progress::Reviewing);
             let Some(verdict) = studio.review(reviewer, &prompt, picture, credentials).await else {
                 return;
@@ -204,7 +198,7 @@ impl Course<'_> {
     }
 
     async fn lease(&mut self) -> Result<Lease, Error> {
-        let start = Instant::now();
+        self.report.enter(Stage::Wait);
         let narrate = async {
             if let Some(mut status) = self.studio.gpu.status() {
                 while status.changed().await.is_ok() {
@@ -225,14 +219,10 @@ impl Course<'_> {
             lease = self.studio.gpu.for_drawing(&self.commission.credentials) => lease,
             never = narrate => never,
         };
-        let granted = lease.as_ref().ok().and_then(Option::as_ref);
-        let unload = granted.map_or(Default::default(), |lease| {
-            lease.handover.min(start.elapsed())
-        });
-        self.report.turn = granted.map(|lease| lease.turn).or(self.report.turn);
-        self.report.unload += unload;
-        self.report.wait += start.elapsed() - unload;
         let lease = lease?;
+        if let Some(lease) = &lease {
+            self.report.note_lease(lease);
+        }
         if self.is_hosted {
             self.tell(Progress::StartingComfy);
             self.studio.comfy.start().await?;
@@ -252,15 +242,16 @@ impl Course<'_> {
             Some(lease) => lease,
             None => self.lease().await?,
         };
-        let start = Instant::now();
+        self.report.enter(Stage::Render);
+        self.report.note_try();
         let mut values = recipe.values.clone();
-        self.report.tries += 1;
         for (slot, picture) in &ingredients.uploads {
             values.insert(*slot, studio.comfy.upload(picture).await?.into());
         }
         if Option::as_ref(&lease).is_some_and(|lease| studio.gpu.has_revoked(lease)) {
             drop(lease);
             lease = self.lease().await?;
+            self.report.enter(Stage::Render);
         }
         let report = |progress: Option<comfy::Progress>| {
             lease.iter().for_each(GpuLease::note_progress);
@@ -277,7 +268,6 @@ impl Course<'_> {
             )
             .await;
         drop(lease);
-        self.report.render += start.elapsed();
         self.keep(outputs?).await
     }
 

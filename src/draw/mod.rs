@@ -2,7 +2,9 @@
 
 mod attempts;
 mod catalog;
+mod discretion;
 mod ingredients;
+pub mod journal;
 mod names;
 mod order;
 pub mod preset;
@@ -230,6 +232,7 @@ pub struct Studio {
     /// One for each drawing that may wait or run.
     pub(crate) places: Semaphore,
     pub(crate) habits: Habits,
+    pub(crate) journal: journal::Journal,
 }
 
 impl Studio {

@@ -1,82 +1,165 @@
-//! A drawing's log line and metrics, written however the drawing ends.
+//! A drawing's log lines, metrics and entry in the journal, written however the drawing ends.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
 
-use tokio::time::timeout;
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout},
+};
 
-use super::Studio;
-use crate::gpu::Tenant;
+use super::{
+    Error, Order, Progress, Recipe, Studio, discretion,
+    journal::{Outcome, Stage},
+};
+use crate::{
+    comfy,
+    gpu::{GpuLease, Tenant},
+    wording::shorten,
+    workflow::{Param, plain},
+};
 
 /// The GPU goes back after 30 idle seconds at the latest, unless more drawings keep it.
 const WAIT_FOR_FREE: Duration = Duration::from_secs(60);
 
 pub(super) struct Report {
     studio: Arc<Studio>,
-    pub(super) outcome: &'static str,
-    pub(super) workflow: String,
-    pub(super) tries: usize,
-    pub(super) wait: Duration,
-    pub(super) unload: Duration,
-    pub(super) render: Duration,
+    /// In the journal.
+    number: u64,
+    /// A drawing that is dropped before its end was cancelled.
+    outcome: Outcome,
+    workflow: String,
+    /// The user's words, which nothing here may repeat.
+    secrets: Vec<String>,
+    tries: usize,
+    times: BTreeMap<Stage, Duration>,
+    current: Option<(Stage, Instant)>,
     /// The last GPU turn that it had.
-    pub(super) turn: Option<u64>,
+    turn: Option<u64>,
 }
 
 impl Report {
-    pub(super) fn new(studio: Arc<Studio>) -> Self {
-        studio.metrics.drawing.inc();
+    pub(super) fn new(
+        studio: Arc<Studio>,
+        order: &Order,
+        progress: watch::Receiver<Option<Progress>>,
+    ) -> Self {
+        studio.metrics.drawings_in_progress.inc();
+        let secrets = [&order.prompt]
+            .into_iter()
+            .chain(&order.negative)
+            .chain(&order.pictures)
+            .chain(order.own.values());
         Self {
+            number: studio.journal.open(progress),
             studio,
-            outcome: "cancelled",
+            outcome: Outcome::Cancelled,
             workflow: String::new(),
+            secrets: secrets.cloned().collect(),
             tries: 0,
-            wait: Duration::ZERO,
-            unload: Duration::ZERO,
-            render: Duration::ZERO,
+            times: BTreeMap::new(),
+            current: None,
             turn: None,
         }
+    }
+
+    pub(super) fn note_recipe(&mut self, recipe: &Recipe) {
+        self.workflow.clone_from(&recipe.workflow);
+        self.studio
+            .journal
+            .name_workflow(self.number, &recipe.workflow);
+        // The presets have added their words to the prompt.
+        self.secrets
+            .extend(recipe.values.get(&Param::Prompt).map(plain));
+    }
+
+    pub(super) fn note_try(&mut self) {
+        self.tries += 1;
+    }
+
+    /// Ends the current stage, and begins this one.
+    pub(super) fn enter(&mut self, stage: Stage) {
+        self.leave();
+        self.current = Some((stage, Instant::now()));
+    }
+
+    fn leave(&mut self) {
+        if let Some((stage, since)) = self.current.take() {
+            *self.times.entry(stage).or_default() += since.elapsed();
+        }
+    }
+
+    /// The last part of the wait for a lease was the unload.
+    pub(super) fn note_lease(&mut self, lease: &GpuLease) {
+        self.turn = Some(lease.turn);
+        if let Some((_, since)) = &mut self.current {
+            let unload = lease.handover.min(since.elapsed());
+            *since += unload;
+            *self.times.entry(Stage::Unload).or_default() += unload;
+        }
+    }
+
+    pub(super) fn end(&mut self, error: Option<&Error>) {
+        let reason = |error| discretion::reason(error, &self.secrets);
+        self.outcome = match error {
+            None => Outcome::Done,
+            Some(Error::Comfy(comfy::Error::Interrupted)) => Outcome::Cancelled,
+            Some(
+                error @ (Error::Busy
+                | Error::NoWorkflow(_)
+                | Error::NoPrompt
+                | Error::LongPrompt
+                | Error::Invalid(_)),
+            ) => Outcome::Refused(reason(error)),
+            Some(
+                error @ (Error::OutOfMemory(_) | Error::Gpu(_) | Error::Comfy(_) | Error::Crashed),
+            ) => Outcome::Failed(reason(error)),
+        };
     }
 }
 
 impl Drop for Report {
     fn drop(&mut self) {
-        let Self {
-            outcome,
-            tries,
-            wait,
-            unload,
-            render,
-            turn,
-            ..
-        } = *self;
-        let metrics = self.studio.metrics.clone();
-        let workflow = std::mem::take(&mut self.workflow);
-        metrics.drawing.dec();
-        metrics.count_drawing(outcome);
-        let status = self.studio.gpu.status();
-        // The memory is freed after the picture has gone out, and the line waits for that.
+        self.leave();
+        if std::thread::panicking() {
+            self.end(Some(&Error::Crashed));
+        }
+        let Self { number, turn, .. } = *self;
+        let studio = self.studio.clone();
+        let mut times = mem::take(&mut self.times);
+        let outcome = self.outcome.name();
+        studio.metrics.drawings_in_progress.dec();
+        studio.metrics.drawings.count(outcome);
+        studio
+            .journal
+            .close(number, self.outcome.clone(), times.clone());
+
+        let mut line = format!(
+            "drawing {outcome}: workflow={:?} tries={}",
+            self.workflow, self.tries
+        );
+        if let Some(reason) = self.outcome.reason() {
+            tracing::warn!("nothing was drawn: {}", shorten(reason, 1000));
+        }
+        // The memory is freed after the picture has gone out, and the line with the times waits for that.
         self.studio.tasks.spawn(async move {
-            let mut free = Duration::ZERO;
-            if let Some((mut status, turn)) = status.zip(turn)
-                && let Ok(Ok(now)) = timeout(
-                    WAIT_FOR_FREE,
-                    status.wait_for(|now| now.turn > turn && now.holder == Tenant::Upstream),
-                )
-                .await
-            {
-                free = now.handover;
+            if let Some(free) = time_to_free(&studio, turn).await {
+                studio.journal.note_free(number, free);
+                times.insert(Stage::Free, free);
             }
-            let mut line = format!("drawing {outcome}: workflow={workflow:?} tries={tries}");
-            for (stage, time) in [
-                ("wait", wait),
-                ("unload", unload),
-                ("render", render),
-                ("free", free),
-            ] {
-                metrics.time_stage(stage, time);
-                line += &format!(" {stage}={:.2}s", time.as_secs_f64());
+            for stage in Stage::ALL {
+                let time = times.get(&stage).copied().unwrap_or_default();
+                studio.metrics.time_stage(stage.name(), time);
+                line += &format!(" {}={:.2}s", stage.name(), time.as_secs_f64());
             }
             tracing::info!("{line}");
         });
     }
+}
+
+/// How long the handover after `turn` takes. None if there is none in time.
+async fn time_to_free(studio: &Studio, turn: Option<u64>) -> Option<Duration> {
+    let (mut status, turn) = studio.gpu.status().zip(turn)?;
+    let handed_back = status.wait_for(|now| now.turn > turn && now.holder == Tenant::Upstream);
+    let now = timeout(WAIT_FOR_FREE, handed_back).await.ok()?.ok()?;
+    Some(now.handover)
 }

@@ -109,15 +109,15 @@ impl Turns {
         &self,
         model: &str,
         credentials: &HeaderMap,
-        request: impl Future<Output = ()>,
+        request: impl Future<Output = bool>,
     ) {
         if self.handover.has_page_jobs().await {
             return;
         }
         let load = async {
             if let Ok(_lease) = self.for_upstream(model, credentials).await {
-                request.await;
-                self.handover.metrics.warm_ups.inc();
+                let mut attempt = warm_up::Attempt::new(&self.handover.metrics);
+                attempt.outcome = if request.await { "done" } else { "failed" };
             }
         };
         tokio::select! {
@@ -269,7 +269,8 @@ impl Gpu {
     }
 
     /// Has `request` load `model` for the next message of `chat`, when and while nobody else wants the GPU.
-    pub fn warm_up<F: Future<Output = ()> + Send>(
+    /// `request` returns whether it has succeeded.
+    pub fn warm_up<F: Future<Output = bool> + Send>(
         &self,
         chat: Arrival,
         model: String,

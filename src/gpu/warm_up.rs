@@ -4,6 +4,29 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::metrics::Metrics;
+
+/// One request of a warm-up, which is counted when it ends or is dropped.
+pub(super) struct Attempt<'m> {
+    metrics: &'m Metrics,
+    pub(super) outcome: &'static str,
+}
+
+impl<'m> Attempt<'m> {
+    pub(super) fn new(metrics: &'m Metrics) -> Self {
+        Self {
+            metrics,
+            outcome: "cancelled",
+        }
+    }
+}
+
+impl Drop for Attempt<'_> {
+    fn drop(&mut self) {
+        self.metrics.warm_ups.count(self.outcome);
+    }
+}
+
 /// A place in the order in which chats have come.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Arrival(u64);

@@ -159,7 +159,7 @@ fn status(app: &App) -> Value {
         "version": env!("CARGO_PKG_VERSION"),
         "base_url": app.config.public_base().map(|base| format!("{base}/v1")),
         "workflows": workflows.collect::<Value>(),
-        "drawings": app.metrics.drawing.get(),
+        "drawings": app.metrics.drawings_in_progress.get(),
         "gpu": gpu,
     })
 }

@@ -168,7 +168,7 @@ async fn health_metrics_and_the_status_page_tell_of_nobodys_prompt_or_picture() 
         &all,
         &[
             "drawthru_drawings_total{outcome=\"done\"} 1",
-            "drawthru_chat_requests_total 1",
+            "drawthru_chat_requests_total{api=\"completions\"} 1",
             "wait=",
             "unload=",
             "render=",

@@ -25,6 +25,7 @@ pub struct Completions;
 impl Dialect for Completions {
     fn features(&self) -> &'static Features {
         &Features {
+            name: "completions",
             path: "/v1/chat/completions",
             request: request::SHAPE,
             stream: Syntax::Events,

@@ -44,6 +44,7 @@ pub struct Ollama;
 impl Dialect for Ollama {
     fn features(&self) -> &'static Features {
         &Features {
+            name: "ollama",
             path: "/api/chat",
             request: REQUEST,
             stream: Syntax::Lines,

@@ -60,6 +60,7 @@ impl Responses {
 impl Dialect for Responses {
     fn features(&self) -> &'static Features {
         &Features {
+            name: "responses",
             path: "/v1/responses",
             request: request::SHAPE,
             stream: Syntax::Events,

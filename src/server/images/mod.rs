@@ -55,6 +55,7 @@ pub(super) async fn handle(
     caller: Caller,
     door: Door,
 ) -> Response {
+    app.metrics.image_requests.inc();
     let (head, body) = request.into_parts();
     let wish = match read(app, &head.headers, body, door).await {
         Ok(wish) => wish,
