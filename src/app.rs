@@ -44,7 +44,7 @@ impl App {
         let tasks = TaskTracker::new();
         let closing = CancellationToken::new();
         let metrics = Arc::new(Metrics::default());
-        let upstream = Arc::new(Upstream::new(&config.upstream)?);
+        let upstream = Arc::new(Upstream::new(&config.upstream, metrics.clone())?);
         let comfy = Comfy::new(&config.comfyui, tasks.clone()).map_err(io::Error::other)?;
         let gpu = Arc::new(Gpu::new(
             &config.gpu,

@@ -162,7 +162,10 @@ impl<'c> Model<'c> {
                 Err(failed @ Stop::Failed(_)) => {
                     return Err(first_refusal.map_or(failed, Stop::Refused));
                 }
-                Err(broken @ Stop::Broken(_)) => return Err(broken),
+                Err(broken @ Stop::Broken(_)) => {
+                    self.services.upstream.faults.note_cut();
+                    return Err(broken);
+                }
             };
             let cause = refusal.cause(&self.conversation.request.model);
             let refusal = first_refusal.take().unwrap_or(refusal);

@@ -33,8 +33,7 @@ use crate::{
     comfy::Comfy,
     config,
     metrics::Metrics,
-    net::Failure,
-    net::Side,
+    net::{Failure, Side},
     upstream::{self, Upstream, unload},
 };
 

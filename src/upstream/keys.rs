@@ -12,7 +12,7 @@ use hyper::{
 use moka::sync::Cache;
 
 use super::{Ask, Error, KEY_HEADERS, Upstream, unload};
-use crate::{net::Failure, net::Side};
+use crate::net::{Failure, Side};
 
 /// How long a key that the upstream took is not asked about again.
 const REMEMBER: Duration = Duration::from_secs(60);
@@ -43,7 +43,7 @@ impl Keys {
         }
     }
 
-    fn is_guarded(&self) -> bool {
+    pub(super) fn is_guarded(&self) -> bool {
         self.is_guarded.load(Ordering::Relaxed)
     }
 }

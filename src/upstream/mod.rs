@@ -2,6 +2,7 @@
 
 mod abilities;
 mod connection;
+mod faults;
 pub mod forward;
 mod keys;
 mod pool;
@@ -15,6 +16,7 @@ pub use abilities::Abilities;
 use bytes::Bytes;
 use connection::SendError;
 pub use connection::{AT_ONCE, ResponseBody};
+use faults::Faults;
 use hyper::{
     Method, Uri,
     header::{AUTHORIZATION, CONTENT_TYPE, HOST, HeaderMap, HeaderName, HeaderValue},
@@ -24,6 +26,7 @@ use serde_json::Value;
 
 use crate::{
     config,
+    metrics::Metrics,
     net::{self, budget::WhenFull},
     tasks,
 };
@@ -39,7 +42,7 @@ pub struct Error {
     server: String,
     cause: String,
     /// Nothing listens at the address, as opposed to something that is slow or out of reach.
-    is_down: bool,
+    pub is_down: bool,
 }
 
 impl From<Error> for net::Failure {
@@ -66,10 +69,11 @@ pub struct Upstream {
     key: Option<HeaderValue>,
     learnt: abilities::Learnt,
     keys: keys::Keys,
+    pub faults: Faults,
 }
 
 impl Upstream {
-    pub fn new(config: &config::Upstream) -> io::Result<Self> {
+    pub fn new(config: &config::Upstream, metrics: Arc<Metrics>) -> io::Result<Self> {
         let origin = config.url.origin().to_owned();
         let given = config
             .url
@@ -96,6 +100,7 @@ impl Upstream {
             key: config.url.authorization(config.api_key.as_ref()),
             learnt: abilities::Learnt::default(),
             keys: keys::Keys::default(),
+            faults: Faults::new(metrics),
             origin,
             base,
         })
@@ -109,6 +114,11 @@ impl Upstream {
     /// Whether a key of our own replaces the clients'.
     pub fn has_key(&self) -> bool {
         self.key.is_some()
+    }
+
+    /// Whether the upstream has been seen to want a key, and gets each client's own.
+    pub fn wants_clients_key(&self) -> bool {
+        !self.has_key() && self.keys.is_guarded()
     }
 
     /// The upstream's path and query for a client's.
@@ -165,23 +175,31 @@ impl Upstream {
                         .await
                     {
                         Err(SendError::Stale(_)) => {}
-                        sent => return self.conclude(sent),
+                        sent => return self.conclude(&method, target, sent),
                     }
                 }
                 net::joined(runs)
             }
         };
         let anew = async {
-            let connection = self.pool.connect().await.map_err(|why| self.error(&why))?;
-            self.conclude(connection.send(request(body), &self.pool).await)
+            let connection = self.pool.connect().await.map_err(SendError::Broken)?;
+            connection.send(request(body), &self.pool).await
         };
-        Box::pin(anew).await
+        let sent = Box::pin(anew).await;
+        self.conclude(&method, target, sent)
     }
 
-    fn conclude(&self, sent: Result<Response, SendError>) -> Result<Response, Error> {
-        let response =
-            sent.map_err(|(SendError::Stale(why) | SendError::Broken(why))| self.error(&why))?;
+    fn conclude(
+        &self,
+        method: &Method,
+        target: &Uri,
+        sent: Result<Response, SendError>,
+    ) -> Result<Response, Error> {
+        let response = sent
+            .map_err(|(SendError::Stale(why) | SendError::Broken(why))| self.error(&why))
+            .inspect_err(|error| self.faults.note_no_answer(error))?;
         self.keys.note(response.status());
+        self.faults.note_response(method, target, response.status());
         Ok(response)
     }
 
