@@ -63,6 +63,8 @@ pub(super) enum SendError {
     Stale(io::Error),
     /// The server may have begun work on the request.
     Broken(io::Error),
+    /// The request itself is at fault, as when its client has left in the middle of an upload.
+    Unsent(io::Error),
 }
 
 fn closed_early() -> io::Error {
@@ -139,27 +141,30 @@ impl Connection {
         pool: &Arc<Pool>,
     ) -> Result<Response<ResponseBody>, SendError> {
         let start = Instant::now();
-        let (mut call, upload) = upload::begin(request).map_err(SendError::Broken)?;
+        let (mut call, upload) = upload::begin(request).map_err(SendError::Unsent)?;
         let mut upload = Some(upload);
         let mut has_answered = false;
         let head = poll_fn(|cx| {
-            upload::advance(&mut upload, &mut self.socket, cx)?;
+            upload::advance(&mut upload, &mut self.socket, cx).map_err(SendError::Unsent)?;
             loop {
                 let read = self.poll_read(cx, |input| {
                     has_answered = true;
                     read_head(&mut call, input)
                 });
-                if let Some(head) = ready!(read)?.ok_or_else(closed_early)? {
+                let read = ready!(read).and_then(|read| read.ok_or_else(closed_early));
+                if let Some(head) = read.map_err(SendError::Broken)? {
                     return Poll::Ready(Ok(head));
                 }
             }
         });
         match head.await {
             Ok(head) => Ok(self.respond(head, call, upload, pool)),
-            Err(why) if !has_answered && start.elapsed() < self.latency + AT_ONCE => {
+            Err(SendError::Broken(why))
+                if !has_answered && start.elapsed() < self.latency + AT_ONCE =>
+            {
                 Err(SendError::Stale(why))
             }
-            Err(why) => Err(SendError::Broken(why)),
+            Err(error) => Err(error),
         }
     }
 

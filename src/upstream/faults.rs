@@ -78,7 +78,7 @@ impl Faults {
 
     pub(super) fn note_no_answer(&self, error: &Error) {
         self.note("no_answer", error.to_string());
-        self.is_failing.store(false, Ordering::Relaxed);
+        self.is_failing.store(!error.is_down, Ordering::Relaxed);
     }
 
     /// Notes that a chat's stream ended before its answer did.

@@ -195,9 +195,15 @@ impl Upstream {
         target: &Uri,
         sent: Result<Response, SendError>,
     ) -> Result<Response, Error> {
-        let response = sent
-            .map_err(|(SendError::Stale(why) | SendError::Broken(why))| self.error(&why))
-            .inspect_err(|error| self.faults.note_no_answer(error))?;
+        let response = match sent {
+            Ok(response) => response,
+            Err(SendError::Unsent(why)) => return Err(self.error(&why)),
+            Err(SendError::Stale(why) | SendError::Broken(why)) => {
+                let error = self.error(&why);
+                self.faults.note_no_answer(&error);
+                return Err(error);
+            }
+        };
         self.keys.note(response.status());
         self.faults.note_response(method, target, response.status());
         Ok(response)
