@@ -1,10 +1,13 @@
 //! Tests a setup, for `drawthru check`, the start-up log and the status page. It loads and unloads nothing.
 
 mod presets;
+pub mod servers;
 mod workflows;
 
-use hyper::{StatusCode, header::HeaderMap};
-use serde::Serialize;
+use std::fmt;
+
+use hyper::header::HeaderMap;
+use serde::{Serialize, Serializer};
 pub use workflows::unknown_default;
 
 use crate::{
@@ -13,10 +16,11 @@ use crate::{
     config::{Config, Endpoint},
     net,
     tasks::blocking,
-    upstream::{Ask, unload},
+    upstream::unload,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+/// From the best to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Level {
     Ok,
@@ -24,15 +28,45 @@ pub enum Level {
     Fault,
 }
 
-#[derive(Debug, Serialize)]
+/// What a finding is about.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Subject {
+    Workflow(String),
+    Preset(String),
+    Other(&'static str),
+}
+
+impl From<&'static str> for Subject {
+    fn from(name: &'static str) -> Self {
+        Self::Other(name)
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Workflow(name) => write!(f, "workflow {name}"),
+            Self::Preset(name) => write!(f, "preset {name}"),
+            Self::Other(name) => f.write_str(name),
+        }
+    }
+}
+
+impl Serialize for Subject {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
 pub struct Finding {
     pub level: Level,
-    pub subject: String,
+    pub subject: Subject,
     /// For a fault, with its remedy.
     pub text: String,
 }
 
-fn finding(subject: &str, (level, text): (Level, String)) -> Finding {
+fn finding(subject: impl Into<Subject>, (level, text): (Level, String)) -> Finding {
     Finding {
         level,
         subject: subject.into(),
@@ -42,16 +76,30 @@ fn finding(subject: &str, (level, text): (Level, String)) -> Finding {
 
 /// Every finding, with `credentials` used where the upstream wants a client's key.
 pub async fn run(app: &App, credentials: &HeaderMap) -> Vec<Finding> {
-    let (upstream, comfy, folder, gpu) = tokio::join!(
-        upstream(app, credentials),
-        comfy(app),
-        folder(app),
-        gpu(app, credentials)
+    let (upstream, comfy) = tokio::join!(
+        servers::upstream(app, credentials),
+        servers::comfy_and_its_models(app)
     );
-    let mut findings = vec![finding("upstream", upstream), finding("ComfyUI", comfy)];
-    findings.extend(workflows::findings(app));
+    let mut findings = Vec::new();
+    for (name, health) in [("upstream", upstream), ("ComfyUI", comfy)] {
+        findings.push(finding(name, (health.condition.level(), health.text)));
+    }
+    findings.extend(setup(app, credentials).await);
+    findings
+}
+
+/// The findings about everything but the two servers' health.
+pub async fn setup(app: &App, credentials: &HeaderMap) -> Vec<Finding> {
     let snapshot = app.catalog.snapshot();
-    findings.extend(blocking(move || presets::findings(&snapshot)).await);
+    let config = app.config.clone();
+    let catalog = blocking(move || {
+        [
+            workflows::findings(&snapshot, &config.draw),
+            presets::findings(&snapshot),
+        ]
+        .concat()
+    });
+    let (mut findings, folder, gpu) = tokio::join!(catalog, folder(app), gpu(app, credentials));
     findings.push(finding("pictures", folder));
     findings.extend(gpu.map(|gpu| finding("GPU", gpu)));
     findings.extend(access(&app.config).map(|access| finding("access", access)));
@@ -74,88 +122,6 @@ fn access(config: &Config) -> Option<(Level, String)> {
     Some((Level::Warning, text))
 }
 
-async fn upstream(app: &App, credentials: &HeaderMap) -> (Level, String) {
-    let base = app.upstream.base();
-    match app
-        .upstream
-        .ask(Ask::get(&format!("{base}/models"), credentials))
-        .await
-    {
-        Err(why) => (
-            Level::Fault,
-            format!("{why}. Start it, or correct upstream.url"),
-        ),
-        Ok((StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _)) => {
-            match (app.upstream.has_key(), app.config.api_keys.is_empty()) {
-                (false, true) => (
-                    Level::Ok,
-                    format!("{base} wants a key, and gets each client's own"),
-                ),
-                (false, false) => (
-                    Level::Fault,
-                    format!(
-                        "{base} wants a key, and api_keys are not passed on. Set upstream.api_key"
-                    ),
-                ),
-                (true, _) => (
-                    Level::Fault,
-                    format!("{base} refuses the key. Correct upstream.api_key"),
-                ),
-            }
-        }
-        Ok((StatusCode::SERVICE_UNAVAILABLE, _)) => (
-            Level::Warning,
-            format!("{base} is not ready; it may be loading its model"),
-        ),
-        Ok((status, reply)) => match reply.get("data").unwrap_or(&reply).as_array() {
-            Some(models) if status.is_success() => {
-                (Level::Ok, format!("{base}, models: {}", models.len()))
-            }
-            _ => (
-                Level::Fault,
-                format!(
-                    "{base}/models gave {status} and no list of models. Set upstream.url to the base URL that \
-                         your frontend used"
-                ),
-            ),
-        },
-    }
-}
-
-async fn comfy(app: &App) -> (Level, String) {
-    let url = &app.config.comfyui.url;
-    match app.comfy.hosting().await {
-        Err(why) => {
-            return (
-                Level::Fault,
-                format!("llama-swap may run {url}, but cannot be asked: {why}"),
-            );
-        }
-        Ok(Hosting::Standalone) => {}
-        Ok(_) if !app.config.gpu.share => {
-            return (
-                Level::Warning,
-                format!(
-                    "llama-swap runs {url}, and a chat can evict a running job. Set gpu.share = true"
-                ),
-            );
-        }
-        Ok(Hosting::Starting | Hosting::Stopped) => {
-            return (
-                Level::Ok,
-                format!(
-                    "llama-swap starts {url} for the first drawing; its nodes and models are not checked until then"
-                ),
-            );
-        }
-        Ok(Hosting::Running) => {}
-    }
-    match app.catalog.ask_comfy().await.and(app.comfy.version().await) {
-        Ok(version) => (Level::Ok, format!("{url}, version {version}")),
-        Err(why) => (Level::Fault, why.to_string()),
-    }
-}
-
 async fn folder(app: &App) -> (Level, String) {
     let dir = app.config.pictures.dir.display();
     match app.store.probe().await {
@@ -171,7 +137,18 @@ async fn folder(app: &App) -> (Level, String) {
 }
 
 async fn gpu(app: &App, credentials: &HeaderMap) -> Option<(Level, String)> {
-    let config = Some(&app.config.gpu).filter(|gpu| gpu.share)?;
+    let config = &app.config.gpu;
+    if !config.share {
+        let hosting = app.comfy.hosting().await.ok()?;
+        if hosting == Hosting::Standalone {
+            return None;
+        }
+        let url = &app.config.comfyui.url;
+        let text = format!(
+            "llama-swap runs {url}, and a chat can evict a running job. Set gpu.share = true"
+        );
+        return Some((Level::Warning, text));
+    }
     let passes_keys = !app.upstream.has_key() && app.config.api_keys.is_empty();
     Some(match (app.upstream.loaded(credentials).await, &config.unload_url) {
         (_, Some(url)) if !listens(url).await => {
@@ -180,8 +157,8 @@ async fn gpu(app: &App, credentials: &HeaderMap) -> Option<(Level, String)> {
         (_, Some(url)) => {
             (Level::Ok, format!("shared; unloads with {} {url}, which is not tried here", config.unload_method))
         }
-        (Ok((kind, models)), _) => {
-            (Level::Ok, format!("shared; unloads through {}, models loaded: {}", kind.name(), models.len()))
+        (Ok((kind, _)), _) => {
+            (Level::Ok, format!("shared; unloads through {}, which is not tried here", kind.name()))
         }
         (Err(unload::Error::Key(_)), _) if passes_keys => (
             Level::Warning,

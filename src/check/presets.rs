@@ -1,6 +1,6 @@
 //! The findings about characters and styles.
 
-use super::{Finding, Level, finding};
+use super::{Finding, Level, Subject, finding};
 use crate::{
     draw::{
         CatalogSnapshot,
@@ -38,7 +38,7 @@ pub(super) fn findings(snapshot: &CatalogSnapshot) -> Vec<Finding> {
         findings.extend(
             notes
                 .into_iter()
-                .map(|note| finding(&format!("preset {}", preset.name), note)),
+                .map(|note| finding(Subject::Preset(preset.name.clone()), note)),
         );
     }
     if let Some(style) = snapshot

@@ -1,6 +1,6 @@
 //! The findings about workflows.
 
-use super::{Finding, Level, finding};
+use super::{Finding, Level, Subject, finding};
 use crate::{
     app::App,
     config,
@@ -9,8 +9,7 @@ use crate::{
     workflow::{Installed, Kind, Purpose, Workflow, ours::builtin},
 };
 
-pub(super) fn findings(app: &App) -> Vec<Finding> {
-    let snapshot = app.catalog.snapshot();
+pub(super) fn findings(snapshot: &CatalogSnapshot, config: &config::Draw) -> Vec<Finding> {
     let installed = snapshot.installed.as_deref();
     let mut findings: Vec<Finding> = snapshot
         .faults
@@ -18,12 +17,12 @@ pub(super) fn findings(app: &App) -> Vec<Finding> {
         .map(|fault| finding("workflow", (Level::Fault, fault.clone())))
         .collect();
     for workflow in &snapshot.workflows {
-        let subject = format!("workflow {}", workflow.name);
+        let subject = Subject::Workflow(workflow.name.clone());
         findings.extend(
             of_workflow(workflow, installed)
                 .into_iter()
-                .chain(over_caps(workflow, &app.config.draw))
-                .map(|note| finding(&subject, note)),
+                .chain(over_caps(workflow, config))
+                .map(|note| finding(subject.clone(), note)),
         );
     }
     let mut general: Vec<(Level, String)> = snapshot
@@ -46,9 +45,7 @@ pub(super) fn findings(app: &App) -> Vec<Finding> {
                 "GGUF files are not used, since ComfyUI-GGUF is not installed".into(),
             ));
         }
-        general.extend(
-            defaults(&app.config.draw).filter_map(|default| of_default(default, &snapshot)),
-        );
+        general.extend(defaults(config).filter_map(|default| of_default(default, snapshot)));
     }
     findings.extend(general.into_iter().map(|note| finding("workflows", note)));
     findings

@@ -21,7 +21,7 @@ pub(super) async fn run(config: Config) -> anyhow::Result<ExitCode> {
     findings.extend(exposure);
     let width = findings
         .iter()
-        .map(|finding| finding.subject.chars().count())
+        .map(|finding| finding.subject.to_string().chars().count())
         .max()
         .unwrap_or_default();
     for Finding {
@@ -35,14 +35,15 @@ pub(super) async fn run(config: Config) -> anyhow::Result<ExitCode> {
             Level::Warning => style("warning").yellow(),
             Level::Fault => style("FAULT").red().bold(),
         };
-        println!("{mark:7}  {subject:width$}  {text}");
+        let text = text.replace('\n', &format!("\n{:7}  {:width$}  ", "", ""));
+        println!("{mark:7}  {:width$}  {text}", subject.to_string());
     }
     let faults = findings
         .iter()
         .filter(|finding| finding.level == Level::Fault)
         .count();
     if faults > 0 {
-        println!("\n{faults} to mend.");
+        println!("\nFaults to fix: {faults}.");
         return Ok(ExitCode::FAILURE);
     }
     println!(

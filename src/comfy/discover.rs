@@ -5,9 +5,10 @@ use std::collections::{HashMap, HashSet};
 use futures_util::future::try_join_all;
 use hyper::StatusCode;
 use reqwest::RequestBuilder;
+use serde::Serialize;
 use serde_json::Value;
 
-use super::{Comfy, Error, client::TIMEOUT};
+use super::{Comfy, Error, client::TIMEOUT, memory};
 use crate::{
     tasks::blocking,
     workflow::{
@@ -39,16 +40,49 @@ impl Listing {
     }
 }
 
+/// What ComfyUI says of itself.
+pub struct System {
+    pub version: String,
+    pub devices: Vec<Device>,
+}
+
+/// A GPU, or the CPU.
+#[derive(Clone, Serialize)]
+pub struct Device {
+    name: String,
+    /// In bytes.
+    total: u64,
+    /// What another program could allocate.
+    free: u64,
+}
+
+impl Device {
+    fn read(device: &Value) -> Self {
+        // A GPU's name reads like "cuda:0 NVIDIA GeForce RTX 4090 : cudaMallocAsync".
+        let name = device["name"].as_str().unwrap_or_default();
+        let name = name.split(" : ").next().unwrap_or(name);
+        Self {
+            name: name.to_owned(),
+            total: memory::bytes(device, "vram_total"),
+            free: memory::available(device),
+        }
+    }
+}
+
 impl Comfy {
-    pub async fn version(&self) -> Result<String, Error> {
-        let stats: Value = self.client.json(self.client.get("/system_stats")).await?;
+    pub async fn system(&self) -> Result<System, Error> {
+        let stats = self.stats().await?;
         let system = stats
             .get("system")
             .ok_or(Error::Strange("/system_stats".into()))?;
-        Ok(system["comfyui_version"]
-            .as_str()
-            .unwrap_or_default()
-            .to_owned())
+        let devices = stats["devices"].as_array().into_iter().flatten();
+        Ok(System {
+            version: system["comfyui_version"]
+                .as_str()
+                .unwrap_or_default()
+                .to_owned(),
+            devices: devices.map(Device::read).collect(),
+        })
     }
 
     /// The answer, or null for a 404.

@@ -102,30 +102,41 @@ fn judge(
     }
 }
 
+/// One of a device's figures.
+pub(super) fn bytes(device: &Value, key: &str) -> u64 {
+    device[key].as_f64().unwrap_or_default() as u64
+}
+
+/// Whether a device's figures for torch are torch's. A Mac and a CPU give their whole memory there too.
+fn tells_of_torch(device: &Value) -> bool {
+    !matches!(device["type"].as_str(), Some("mps" | "cpu"))
+}
+
+/// What another program could allocate on a device.
+pub(super) fn available(device: &Value) -> u64 {
+    if tells_of_torch(device) {
+        bytes(device, "vram_free").saturating_sub(bytes(device, "torch_vram_free"))
+    } else {
+        bytes(device, "vram_free")
+    }
+}
+
 /// None when no device has memory of its own.
 fn read(stats: &Value) -> Option<Reading> {
     let mut sum = None;
-    for device in stats["devices"]
-        .as_array()?
-        .iter()
-        .filter(|device| device["type"] != "cpu")
-    {
-        let bytes = |key: &str| device[key].as_f64().unwrap_or_default() as u64;
+    let devices = stats["devices"].as_array()?;
+    for device in devices.iter().filter(|device| device["type"] != "cpu") {
         let sum: &mut Reading = sum.get_or_insert_default();
-        match device["type"].as_str() {
-            // DirectML's figures are constants. With a total that is never reached, its wait is a fixed one.
-            Some("privateuseone") => sum.total += 1 << 40,
-            // A Mac gives its whole memory for torch's figures too.
-            Some("mps") => {
-                sum.total += bytes("vram_total");
-                sum.available += bytes("vram_free");
-            }
-            _ => {
-                sum.total += bytes("vram_total");
-                sum.available += bytes("vram_free").saturating_sub(bytes("torch_vram_free"));
-                sum.torch += bytes("torch_vram_total");
-                sum.spare += bytes("torch_vram_free");
-            }
+        // DirectML's figures are constants. With a total that is never reached, its wait is a fixed one.
+        if device["type"] == "privateuseone" {
+            sum.total += 1 << 40;
+            continue;
+        }
+        sum.total += bytes(device, "vram_total");
+        sum.available += available(device);
+        if tells_of_torch(device) {
+            sum.torch += bytes(device, "torch_vram_total");
+            sum.spare += bytes(device, "torch_vram_free");
         }
     }
     sum
@@ -144,7 +155,7 @@ fn first_request(stats: &Value) -> Request {
 }
 
 impl Comfy {
-    async fn stats(&self) -> Result<Value, Error> {
+    pub(super) async fn stats(&self) -> Result<Value, Error> {
         self.client.json(self.client.get("/system_stats")).await
     }
 

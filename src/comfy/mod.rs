@@ -15,7 +15,7 @@ mod ticket;
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use client::{Client, insist};
-pub use discover::Listing;
+pub use discover::{Device, Listing};
 pub use hosting::Hosting;
 use hyper::{Method, StatusCode};
 pub use job::Progress;
