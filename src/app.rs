@@ -1,4 +1,5 @@
-//! Builds the services and owns them. Only `server`, `cli` and `check` see this; every other part gets what it needs.
+//! Builds the services and owns them. Only `server`, `cli`, `check` and `status` see this; every
+//! other part gets what it needs.
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -14,6 +15,7 @@ use crate::{
     gpu::Gpu,
     metrics::Metrics,
     pictures::Store,
+    status::Monitor,
     upstream::Upstream,
 };
 
@@ -29,6 +31,7 @@ pub struct App {
     pub catalog: Arc<Catalog>,
     pub store: Store,
     pub metrics: Arc<Metrics>,
+    pub monitor: Monitor,
     pub studio: Arc<Studio>,
     pub chats: Arc<chat::Services>,
     /// Cancelling this has every answer hand over what it has, and end.
@@ -94,6 +97,7 @@ impl App {
             catalog,
             store,
             metrics,
+            monitor: Monitor::default(),
             studio,
             chats,
             closing,

@@ -17,6 +17,7 @@ pub mod metrics;
 pub mod net;
 pub mod pictures;
 pub mod server;
+pub mod status;
 pub mod tasks;
 pub mod upstream;
 pub mod wire;

@@ -61,8 +61,10 @@ pub async fn serve(
             }
         }
     };
-    stop.run_until_cancelled(async { tokio::join!(accept, app.catalog.watch()) })
-        .await;
+    stop.run_until_cancelled(async {
+        tokio::join!(accept, app.catalog.watch(), app.monitor.run(&app))
+    })
+    .await;
     drop(listener);
     if timeout(
         DRAIN_LIMIT,

@@ -13,14 +13,13 @@ use tokio_util::io::ReaderStream;
 use crate::{
     app::App,
     check,
-    gpu::Tenant,
     net::{self, Failure, Response, typed},
-    pictures::{self, Id},
-    upstream,
-    workflow::Purpose,
+    pictures::{self, Id, Rank},
+    status, upstream,
 };
 
-const PAGE: &str = include_str!("status.html");
+/// The status page needs nothing from elsewhere, and no other page may frame it.
+const PAGE_POLICY: &str = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'";
 
 fn with(mut response: Response, headers: &[(&'static str, &'static str)]) -> Response {
     response
@@ -41,7 +40,31 @@ fn fresh_json(value: &Value) -> Response {
     )
 }
 
-pub(super) async fn handle(app: &App, request: Request<Incoming>) -> Result<Response, Failure> {
+fn page_file(content_type: &'static str, text: &'static str) -> Response {
+    let headers = [
+        ("content-security-policy", PAGE_POLICY),
+        ("cache-control", "no-cache"),
+    ];
+    with(typed(StatusCode::OK, content_type, text), &headers)
+}
+
+async fn metrics(app: &App) -> Response {
+    // This brings the gauges of the servers up to date.
+    app.monitor.servers().await;
+    let held = app
+        .gpu
+        .status()
+        .map_or(0, |status| status.borrow().requests_waiting);
+    app.metrics.held.set(held as i64);
+    let content_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    typed(StatusCode::OK, content_type, app.metrics.text())
+}
+
+pub(super) async fn handle(
+    app: &App,
+    request: Request<Incoming>,
+    rank: Rank,
+) -> Result<Response, Failure> {
     let (head, _) = request.into_parts();
     if ![Method::GET, Method::HEAD].contains(&head.method) {
         let why = "nothing here takes that method; the base URLs are /v1 and /drawthru/{off,link,attachment,inline}/v1";
@@ -52,31 +75,18 @@ pub(super) async fn handle(app: &App, request: Request<Incoming>) -> Result<Resp
             typed(StatusCode::PERMANENT_REDIRECT, "text/plain", ""),
             &[("location", "drawthru/")],
         ),
-        "/drawthru/" => {
-            let policy = "default-src 'none'; connect-src 'self'; script-src 'unsafe-inline'; style-src \
-                          'unsafe-inline'; img-src data:";
-            with(
-                typed(StatusCode::OK, "text/html; charset=utf-8", PAGE),
-                &[("content-security-policy", policy)],
-            )
-        }
+        "/drawthru/" => page_file("text/html; charset=utf-8", include_str!("page/index.html")),
+        "/drawthru/page.css" => page_file("text/css; charset=utf-8", include_str!("page/page.css")),
+        "/drawthru/page.js" => page_file(
+            "text/javascript; charset=utf-8",
+            include_str!("page/page.js"),
+        ),
         "/drawthru/health" => fresh_json(&json!({"status": "ok"})),
-        "/drawthru/status" => fresh_json(&status(app)),
+        "/drawthru/status" => fresh_json(&status::read(app, rank).await),
         "/drawthru/check" => fresh_json(&json!(
             check::run(app, &upstream::credentials(&head.headers)).await
         )),
-        "/drawthru/metrics" => {
-            app.metrics.held.set(
-                app.gpu
-                    .status()
-                    .map_or(0, |status| status.borrow().requests_waiting as i64),
-            );
-            typed(
-                StatusCode::OK,
-                "application/openmetrics-text; version=1.0.0; charset=utf-8",
-                app.metrics.text(),
-            )
-        }
+        "/drawthru/metrics" => metrics(app).await,
         path => {
             let id = path.strip_prefix(pictures::PATH).and_then(Id::parse);
             picture(
@@ -124,42 +134,4 @@ async fn picture(app: &App, id: Id, headers: &header::HeaderMap) -> Result<Respo
         ("x-content-type-options", "nosniff"),
     ];
     Ok(with(response, &headers))
-}
-
-/// What the status page shows. Never a prompt or a picture.
-fn status(app: &App) -> Value {
-    app.catalog.note_demand();
-    let snapshot = app.catalog.snapshot();
-    let workflows = snapshot.workflows.iter().map(|workflow| {
-        json!({
-            "name": workflow.name,
-            "description": workflow.description,
-            "edits": workflow.purpose() == Purpose::Edit,
-            "origin": workflow.origin.to_string(),
-            "traced": workflow.traced,
-            // The doubts themselves may quote a workflow's texts, so only the check has them.
-            "doubts": workflow.doubts.len(),
-        })
-    });
-    let gpu = app.gpu.status().map(|status| *status.borrow()).map(|now| {
-        let holder = if now.holder == Tenant::Comfy {
-            "comfyui"
-        } else {
-            "upstream"
-        };
-        json!({
-            "holder": holder,
-            "changing_hands": now.changing_hands,
-            "working": now.working,
-            "requests_waiting": now.requests_waiting,
-            "drawings_waiting": now.drawings_waiting,
-        })
-    });
-    json!({
-        "version": env!("CARGO_PKG_VERSION"),
-        "base_url": app.config.public_base().map(|base| format!("{base}/v1")),
-        "workflows": workflows.collect::<Value>(),
-        "drawings": app.metrics.drawings_in_progress.get(),
-        "gpu": gpu,
-    })
 }

@@ -186,7 +186,7 @@ async fn dispatch(app: &Arc<App>, mut request: Request<Incoming>) -> Result<Resp
     let caller = access::admit(&app.config, needs, &mut request)?;
     // The rarer routes are boxed, so that a connection is not as large as the largest.
     match route {
-        Route::Own => Box::pin(own::handle(app, request)).await,
+        Route::Own => Box::pin(own::handle(app, request, caller.rank)).await,
         Route::Images(door) => Ok(Box::pin(images::handle(app, request, caller, door)).await),
         Route::ImagesProbe => {
             let allowed = [(header::ALLOW, HeaderValue::from_static("OPTIONS, POST"))];

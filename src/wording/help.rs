@@ -10,23 +10,12 @@ use crate::{
         CatalogSnapshot,
         preset::{Preset, PresetKind},
     },
-    workflow::{Kind, Workflow, plain},
+    workflow::{Workflow, plain},
 };
 
 fn workflow(snapshot: &CatalogSnapshot, workflow: &Workflow) -> String {
-    let does = match workflow.kind() {
-        Kind::Draw => "draws",
-        Kind::Edit | Kind::Special => "edits",
-        Kind::Guided => "draws after a picture",
-        Kind::MaskedEdit => "edits with a mask",
-    };
-    let is_default = |kind| {
-        snapshot
-            .defaults_for(kind)
-            .next()
-            .is_some_and(|default| default.name == workflow.name)
-    };
-    let default = if is_default(Kind::Draw) || is_default(Kind::Edit) {
+    let does = workflow.kind().verb();
+    let default = if snapshot.is_default(workflow) {
         ", the default"
     } else {
         ""

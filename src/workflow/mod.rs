@@ -124,6 +124,18 @@ pub enum Kind {
     Special,
 }
 
+impl Kind {
+    /// What a workflow of this kind does, for a person.
+    pub fn verb(self) -> &'static str {
+        match self {
+            Self::Draw => "draws",
+            Self::Edit | Self::Special => "edits",
+            Self::Guided => "draws after a picture",
+            Self::MaskedEdit => "edits with a mask",
+        }
+    }
+}
+
 impl Workflow {
     /// Checks a graph's placeholders, each of which must be ours or one of `declared`.
     pub fn new(name: &str, graph: Graph, declared: &Parameters) -> Result<Self, Error> {

@@ -62,6 +62,14 @@ impl CatalogSnapshot {
             .filter(move |workflow| workflow.kind() == kind || is_default(workflow))
     }
 
+    /// Whether it is the first choice for new pictures or for edits.
+    pub fn is_default(&self, workflow: &Workflow) -> bool {
+        [Kind::Draw, Kind::Edit]
+            .into_iter()
+            .filter_map(|kind| self.defaults_for(kind).next())
+            .any(|default| default.name == workflow.name)
+    }
+
     pub fn presets_of(&self, kind: PresetKind) -> impl Iterator<Item = &Preset> {
         self.presets
             .iter()

@@ -1,0 +1,121 @@
+//! The one sentence on top of the status page.
+
+use serde::Serialize;
+
+use crate::{
+    check::{
+        Level,
+        servers::{Condition, Health},
+    },
+    draw::journal::Failures,
+};
+
+/// So many failed drawings in a row are no accident.
+const BROKEN_AFTER: usize = 3;
+
+/// All that the verdict depends on.
+pub(super) struct Evidence<'e> {
+    pub upstream: &'e Health,
+    pub comfy: &'e Health,
+    /// What went wrong with the upstream's last request.
+    pub upstream_fault: Option<String>,
+    pub failures: Option<&'e Failures>,
+    /// Why no workflow can draw a new picture.
+    pub no_workflow: Option<String>,
+    /// How many faults the check of the setup has found.
+    pub setup_faults: usize,
+}
+
+#[derive(Serialize)]
+pub(super) struct Verdict {
+    level: Level,
+    headline: String,
+    detail: String,
+}
+
+fn verdict(level: Level, headline: impl ToString, detail: impl ToString) -> Verdict {
+    Verdict {
+        level,
+        headline: headline.to_string(),
+        detail: detail.to_string(),
+    }
+}
+
+fn of_server(name: &str, health: &Health) -> Option<Verdict> {
+    let state = match health.condition {
+        Condition::Up | Condition::OnDemand => return None,
+        Condition::NotReady => "is not ready",
+        Condition::Unusable => "cannot be used",
+        Condition::Down => "is down",
+    };
+    Some(verdict(
+        health.condition.level(),
+        format!("{name} {state}"),
+        &health.text,
+    ))
+}
+
+fn of_failures(Failures { count, last_reason }: &Failures) -> Verdict {
+    let level = if *count >= BROKEN_AFTER {
+        Level::Fault
+    } else {
+        Level::Warning
+    };
+    let headline = match count {
+        1 => "The last drawing failed".into(),
+        _ => format!("The last {count} drawings failed"),
+    };
+    verdict(
+        level,
+        headline,
+        format!("{last_reason}\nThis stays until a drawing succeeds. You can try one below"),
+    )
+}
+
+impl Evidence<'_> {
+    /// The worst of what is wrong. Among equals a cause comes before its effects.
+    pub(super) fn verdict(self) -> Verdict {
+        let mut problems = Vec::new();
+        if self.upstream.condition == Condition::Down && self.comfy.condition == Condition::Down {
+            let detail = format!("{}\n{}", self.upstream.text, self.comfy.text);
+            problems.push(verdict(
+                Level::Fault,
+                "The model server and ComfyUI are both down",
+                detail,
+            ));
+        }
+        problems.extend(of_server("The model server", self.upstream));
+        problems.extend(of_server("ComfyUI", self.comfy));
+        if let Some(why) = self.no_workflow {
+            problems.push(verdict(
+                Level::Fault,
+                "There is no workflow to draw with",
+                why,
+            ));
+        }
+        problems.extend(self.failures.map(of_failures));
+        if let Some(fault) = self.upstream_fault {
+            let detail = format!(
+                "{fault}\nThis stays until a request succeeds. The server's own log may say why"
+            );
+            problems.push(verdict(
+                Level::Warning,
+                "The model server failed its last request",
+                detail,
+            ));
+        }
+        if self.setup_faults > 0 {
+            let detail = format!("faults that are marked below: {}", self.setup_faults);
+            problems.push(verdict(
+                Level::Warning,
+                "Something in the setup needs fixing",
+                detail,
+            ));
+        }
+        let worst = problems
+            .into_iter()
+            .rev()
+            .max_by_key(|problem| problem.level);
+        worst.unwrap_or_else(|| verdict(Level::Ok, "Ready to draw", "nothing is known to be wrong"))
+    }
+}
