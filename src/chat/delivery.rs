@@ -9,7 +9,6 @@ use crate::{
     net::header,
     pictures::{Format, Id, Picture, Record, link, preview},
     wording::user as to_user,
-    workflow::Param,
 };
 
 /// As base64, with its event around it, this stays under the 131,072 bytes that aiohttp allows a line.
@@ -41,14 +40,18 @@ fn has_open_webui_headers(headers: &HeaderMap) -> bool {
 }
 
 /// By default Open WebUI names only its HTTP library, which a script may use too.
+fn uses_aiohttp(headers: &HeaderMap) -> bool {
+    header(headers, USER_AGENT).contains("aiohttp")
+}
+
+/// Whether the headers could be Open WebUI's.
 pub fn may_be_open_webui(headers: &HeaderMap) -> bool {
-    has_open_webui_headers(headers) || header(headers, USER_AGENT).contains("aiohttp")
+    has_open_webui_headers(headers) || uses_aiohttp(headers)
 }
 
 fn is_open_webui(client: &Client, request: &Request) -> bool {
     let has_its_tools = || OPEN_WEBUI_TOOLS.iter().any(|name| request.has_tool(name));
-    has_open_webui_headers(&client.headers)
-        || (header(&client.headers, USER_AGENT).contains("aiohttp") && has_its_tools())
+    has_open_webui_headers(&client.headers) || (uses_aiohttp(&client.headers) && has_its_tools())
 }
 
 /// Whether the answer can have Open WebUI's status line, and the client will show it.
@@ -115,10 +118,7 @@ impl Courier<'_> {
         let mut drawn = Drawn {
             url: None,
             workflow: record.workflow.clone(),
-            seed: record
-                .settings
-                .get(Param::Seed.name())
-                .and_then(|seed| seed.as_u64()),
+            seed: record.seed(),
             width: picture.size.0,
             height: picture.size.1,
             prompt: record.prompt().to_owned(),
