@@ -61,24 +61,21 @@ pub type Marks = Vec<(Range<usize>, Mark)>;
 /// Whether text, JSON-escaped or not, may hold a line or a link of ours.
 pub fn may_be_ours(text: &[u8]) -> bool {
     static NAME: LazyLock<Finder> = LazyLock::new(|| Finder::new("drawthru"));
-    let follows: [&[u8]; 4] = [b"/pictures", b"\\/pictures", b": ", b"] "];
-    NAME.find_iter(text).any(|at| {
-        follows
-            .iter()
-            .any(|follow| text[at + NAME.needle().len()..].starts_with(follow))
-    })
+    has_word_before(text, &NAME, [b"/pictures", b"\\/pictures", b": ", b"] "])
 }
 
 /// Whether text, JSON-escaped or not, is worth a scan.
 pub fn may_have_marks(text: &[u8]) -> bool {
     static DATA: LazyLock<Finder> = LazyLock::new(|| Finder::new("data:"));
-    let kinds: [&[u8]; 3] = [b"image", b"application", b";base64"];
-    may_be_ours(text)
-        || DATA.find_iter(text).any(|at| {
-            kinds
-                .iter()
-                .any(|kind| text[at + DATA.needle().len()..].starts_with(kind))
-        })
+    may_be_ours(text) || has_word_before(text, &DATA, [b"image", b"application", b";base64"])
+}
+
+/// Whether `word` stands anywhere in `text` with one of `endings` right after it.
+fn has_word_before<const N: usize>(text: &[u8], word: &Finder, endings: [&[u8]; N]) -> bool {
+    word.find_iter(text).any(|at| {
+        let after = &text[at + word.needle().len()..];
+        endings.iter().any(|ending| after.starts_with(ending))
+    })
 }
 
 /// A part of `text`; empty for a range that is not one of its own.
