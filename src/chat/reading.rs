@@ -71,7 +71,7 @@ pub(super) async fn keep(
         let raw = net::read(body, MAX_EVENT, WhenFull::Overdraw).await.ok()?;
         match read_whole(request, raw.clone(), gate).await {
             Whole::Round { round, .. } => (raw, *round),
-            Whole::Error(_) | Whole::NoCompletion => return None,
+            Whole::Error | Whole::NoCompletion => return None,
         }
     };
     Some((hyper::Response::from_parts(head, raw), round))
@@ -188,7 +188,7 @@ impl Reading<'_> {
         }
         let gate = self.gate(Mode::Gathered);
         match Box::pin(read_whole(request, body.clone(), gate)).await {
-            Whole::Error(_) => Err(Stop::Refused(Box::new(Refusal {
+            Whole::Error => Err(Stop::Refused(Box::new(Refusal {
                 status,
                 headers,
                 body,

@@ -180,7 +180,9 @@ pub enum Whole {
         /// See [`Gate::needs_us`].
         needs_us: bool,
     },
-    Error(String),
+    /// The body holds an error, though its status is 200.
+    Error,
+    /// The body is not an answer of this API.
     NoCompletion,
 }
 
@@ -197,12 +199,14 @@ pub fn may_need_us(dialect: &dyn Dialect, body: &[u8], toolbox: &Toolbox) -> boo
 pub fn read_whole(dialect: &dyn Dialect, body: &[u8], mut gate: Gate) -> Whole {
     let mut contents = gate.next_frame();
     let is_completion = dialect.read_whole(body, &mut |event| gate.hear(event, &mut contents));
-    match contents.error {
-        Some(error) => Whole::Error(error),
-        None if is_completion => Whole::Round {
+    if contents.error.is_some() {
+        Whole::Error
+    } else if is_completion {
+        Whole::Round {
             needs_us: gate.needs_us(),
             round: Box::new(gate.into_round()),
-        },
-        None => Whole::NoCompletion,
+        }
+    } else {
+        Whole::NoCompletion
     }
 }
