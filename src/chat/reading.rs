@@ -115,6 +115,11 @@ pub(super) enum Heard {
     Untouched(Response),
 }
 
+/// A 200 of the upstream's that was read whole, as it came.
+fn untouched(headers: HeaderMap, body: Bytes) -> Heard {
+    Heard::Untouched(net::respond(StatusCode::OK, headers, net::full(body)))
+}
+
 /// When a round's text is shown.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Showing {
@@ -180,11 +185,7 @@ impl Reading<'_> {
             && body.len() <= tasks::SMALL
             && !relay::may_need_us(&*request.dialect, &body, &self.conversation.toolbox)
         {
-            return Ok(Heard::Untouched(net::respond(
-                status,
-                headers,
-                net::full(body),
-            )));
+            return Ok(untouched(headers, body));
         }
         let gate = self.gate(Mode::Gathered);
         match Box::pin(read_whole(request, body.clone(), gate)).await {
@@ -207,11 +208,7 @@ impl Reading<'_> {
             Whole::NoCompletion if !is_untouched => {
                 Err(Failure::upstream("the upstream's answer is not one of this API").into())
             }
-            Whole::Round { .. } | Whole::NoCompletion => Ok(Heard::Untouched(net::respond(
-                status,
-                headers,
-                net::full(body),
-            ))),
+            Whole::Round { .. } | Whole::NoCompletion => Ok(untouched(headers, body)),
         }
     }
 
