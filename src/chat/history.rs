@@ -104,10 +104,11 @@ impl History {
                     for (place, part) in turn.parts().enumerate() {
                         match part {
                             Part::Text(text) => {
-                                history.read_text((index, place), role, text, cleaning)?
+                                history.read_text(index, place, role, text, cleaning)?
                             }
                             Part::Image(url) => history.read_image(
-                                (index, place),
+                                index,
+                                place,
                                 role,
                                 request.body().slice_ref(url.quoted()),
                             )?,
@@ -147,7 +148,8 @@ impl History {
 
     fn read_image(
         &mut self,
-        (turn, part): (usize, usize),
+        turn: usize,
+        part: usize,
         role: Role,
         url: Bytes,
     ) -> Result<(), TooManyMarks> {
@@ -268,10 +270,11 @@ impl History {
         }))
     }
 
-    /// `at` is the index of the turn, and that of the part in it.
+    /// Notes the new text of a part outside the assistant's turns, if it needs one.
     fn read_text(
         &mut self,
-        at: (usize, usize),
+        turn: usize,
+        part: usize,
         role: Role,
         text: Text,
         cleaning: Cleaning,
@@ -286,7 +289,6 @@ impl History {
         if !may_have_marks && !may_ask {
             return Ok(());
         }
-        let (turn, part) = at;
         let old = text.decode();
         let mut new = None;
         if may_have_marks {
@@ -310,7 +312,8 @@ impl History {
         text: &str,
         cleaning: Cleaning,
     ) -> Result<Option<String>, TooManyMarks> {
-        let scope = if cleaning == Cleaning::Everything {
+        let cleans_all = cleaning == Cleaning::Everything;
+        let scope = if cleans_all {
             Scope::Everything
         } else {
             Scope::Prose
@@ -323,18 +326,14 @@ impl History {
         let mut at = 0;
         for (range, mark) in &marks {
             let stand_in = match mark {
-                Mark::Picture { alt, showing, .. }
-                    if *showing == Showing::Shown || scope == Scope::Everything =>
-                {
+                Mark::Picture { alt, showing, .. } if *showing == Showing::Shown || cleans_all => {
                     wording::model::picture_was_here(cut(text, alt.clone()))
                 }
-                Mark::ImageData { alt } if scope == Scope::Everything => {
+                Mark::ImageData { alt } if cleans_all => {
                     wording::model::image_was_here(cut(text, alt.clone()))
                 }
-                Mark::Address(_) if scope == Scope::Everything => String::new(),
-                Mark::Clip | Mark::Note | Mark::Progress
-                    if is_folded || scope == Scope::Everything =>
-                {
+                Mark::Address(_) if cleans_all => String::new(),
+                Mark::Clip | Mark::Note | Mark::Progress if is_folded || cleans_all => {
                     String::new()
                 }
                 // A link that the user has pasted stays as it is, and is a picture to start from.
