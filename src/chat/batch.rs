@@ -125,9 +125,9 @@ impl Planner<'_> {
         for made in round.ours {
             let id = Call::new_id();
             origin.reasoning.rename_call(&made.id, &id);
+            let (parsed, arguments) = parse_arguments(&made.arguments).unzip();
             // Arguments that are not JSON would make the server refuse the next round.
-            let (parsed, arguments) = parse_arguments(&made.arguments)
-                .map_or((None, "{}".into()), |(parsed, text)| (Some(parsed), text));
+            let arguments = arguments.unwrap_or_else(|| "{}".into());
             tasks.push(match parsed {
                 _ if toolbox.find(&made.name).is_none() => {
                     Task::Answer(to_model::no_such_tool(&made.name, &toolbox.ours))
@@ -185,7 +185,8 @@ impl Planner<'_> {
             return Task::OverLimit(to_user::too_many_pictures(self.max_pictures));
         }
         running.room -= 1;
-        if let (Some(seed), Writer::Model) = (order.seed, order.writer)
+        if order.writer == Writer::Model
+            && let Some(seed) = order.seed
             && !self.knows_seed(seed).await
         {
             order.seed = None;

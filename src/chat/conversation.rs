@@ -80,10 +80,8 @@ impl Conversation {
         let mut lead_in = String::new();
         if last.role() == Role::Assistant {
             let text = whole_text(last);
-            lead_in = text
-                .split_at(text.floor_char_boundary(text.len().saturating_sub(LEAD_IN)))
-                .1
-                .to_owned();
+            let start = text.floor_char_boundary(text.len().saturating_sub(LEAD_IN));
+            lead_in = text.split_at(start).1.to_owned();
         }
         Ok(Self {
             request,
@@ -126,14 +124,10 @@ impl Conversation {
     pub fn apply_wishes(&self, order: &mut Order) {
         let is_typed =
             order.writer == Writer::Person && (order.width.is_some() || order.height.is_some());
-        if let (Some((width, height)), false) = (
-            self.request
-                .settings
-                .picture_tool
-                .as_ref()
-                .and_then(|tool| tool.size),
-            is_typed,
-        ) {
+        if !is_typed
+            && let Some(tool) = &self.request.settings.picture_tool
+            && let Some((width, height)) = tool.size
+        {
             order.width = Some(width);
             order.height = Some(height);
         }
@@ -222,13 +216,12 @@ impl Conversation {
         let mut trailing = None;
         let mut replayer = Replayer::new(&self.records, &request.model, plan.past);
         for (&index, answer) in &self.history.answers {
+            let turn = request.turn(index);
             if index == last {
-                trailing = Some(replayer.edit(request.turn(index), answer, Position::Trailing));
+                trailing = Some(replayer.edit(turn, answer, Position::Trailing));
             } else {
-                edits.turns.push((
-                    index,
-                    TurnEdit::Answer(replayer.edit(request.turn(index), answer, Position::Earlier)),
-                ));
+                let edit = replayer.edit(turn, answer, Position::Earlier);
+                edits.turns.push((index, TurnEdit::Answer(edit)));
             }
         }
         if request.turn(last).role() == Role::Assistant {
@@ -285,7 +278,9 @@ impl Conversation {
             edits.entry(turn).or_default().texts = texts;
         }
         let mut images: BTreeMap<usize, Option<&str>> = BTreeMap::new();
-        if let (Some(converted), false) = (self.converted.get(), plan.images == Images::All) {
+        if plan.images != Images::All
+            && let Some(converted) = self.converted.get()
+        {
             images.extend(
                 converted
                     .iter()

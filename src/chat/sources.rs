@@ -195,10 +195,12 @@ impl<'c> Gallery<'c> {
     }
 
     fn dead_link_warning(&self) -> Result<Option<String>, String> {
-        match (self.ends_in_dead_link, self.pictures.is_empty()) {
-            (true, true) => Err(to_user::SOURCE_GONE.into()),
-            (true, false) => Ok(Some(to_user::DEAD_LINK_SKIPPED.into())),
-            (false, _) => Ok(None),
+        if !self.ends_in_dead_link {
+            Ok(None)
+        } else if self.pictures.is_empty() {
+            Err(to_user::SOURCE_GONE.into())
+        } else {
+            Ok(Some(to_user::DEAD_LINK_SKIPPED.into()))
         }
     }
 

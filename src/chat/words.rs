@@ -148,9 +148,8 @@ struct CommandLine<'t> {
 
 impl<'t> CommandLine<'t> {
     fn read(line: &'t str) -> Option<Self> {
-        let (speaker, said) =
-            speaker::split(line).map_or((None, line), |(name, said)| (Some(name), said));
-        let said = said.trim_start();
+        let (speaker, said) = speaker::split(line).unzip();
+        let said = said.unwrap_or(line).trim_start();
         let unquoted = said.strip_prefix(['"', '“']);
         let from_sign = unquoted.unwrap_or(said);
         let (verb, rest) = command::split(from_sign)?;

@@ -103,7 +103,8 @@ mod tests {
     use crate::wire::sse::Event;
 
     fn frame<'c>(chunks: impl Iterator<Item = &'c [u8]>) -> Vec<Vec<u8>> {
-        let (mut framer, mut events) = (Framer::new(Syntax::Events), Vec::new());
+        let mut framer = Framer::new(Syntax::Events);
+        let mut events = Vec::new();
         for mut chunk in chunks {
             while let Some(event) = framer.next(&mut chunk).unwrap() {
                 events.push(event.into_owned());
