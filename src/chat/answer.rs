@@ -151,8 +151,7 @@ impl Answer {
 
     /// Writes the preface, if that has not been done.
     pub fn say_preface(&mut self) {
-        while !self.preface.is_empty() {
-            let note = self.preface.remove(0);
+        for note in std::mem::take(&mut self.preface) {
             self.say(&note);
         }
     }

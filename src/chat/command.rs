@@ -130,20 +130,20 @@ pub fn arguments<'t>(
     let mut arguments = Arguments::from_iter([("prompt".into(), prompt.into())]);
     for (name, given) in options.into_iter().chain(more) {
         let called = shorten(&name, 40);
+        if name == "prompt" {
+            return Err("there is no option --prompt; all that is no option is the prompt".into());
+        }
+        if given.trim().is_empty() {
+            return Err(format!("--{called} has no value, or is no option"));
+        }
         match arguments.get_mut(&name) {
-            _ if name == "prompt" => {
-                return Err(
-                    "there is no option --prompt; all that is no option is the prompt".into(),
-                );
-            }
-            _ if given.trim().is_empty() => {
-                return Err(format!("--{called} has no value, or is no option"));
-            }
             Some(Value::String(earlier)) if REPEATABLE.contains(&name.as_str()) => {
                 earlier.extend([",", given])
             }
             Some(_) => return Err(format!("--{called} is given twice")),
-            None => drop(arguments.insert(name, given.into())),
+            None => {
+                arguments.insert(name, given.into());
+            }
         }
     }
     Ok(arguments)
@@ -168,11 +168,8 @@ pub fn read(text: &str) -> Typed {
         return Typed::Mistake(draw::Error::LongPrompt.to_string());
     }
     let text = &with_bare_links(text);
-    if words_and_options(text)
-        .1
-        .iter()
-        .any(|(name, _)| name == "help")
-    {
+    let (_, options) = words_and_options(text);
+    if options.iter().any(|(name, _)| name == "help") {
         return Typed::Help;
     }
     let order = arguments(text, []).and_then(|arguments| {

@@ -143,11 +143,12 @@ impl Courier<'_> {
         output.answer.list(drawn.clone());
         let mut attached = self.as_tool_result(picture).await;
         let mut shown = None;
-        match self.form(output.answer.framing()) {
-            _ if attached.is_some() => {}
-            Delivery::Attachment => attached = data_url(picture, ATTACHMENT).await,
-            Delivery::Inline => shown = data_url(picture, INLINE).await,
-            Delivery::Auto | Delivery::Link => {}
+        if attached.is_none() {
+            match self.form(output.answer.framing()) {
+                Delivery::Attachment => attached = data_url(picture, ATTACHMENT).await,
+                Delivery::Inline => shown = data_url(picture, INLINE).await,
+                Delivery::Auto | Delivery::Link => {}
+            }
         }
         let open = format!("[{}]({url})", to_user::OPEN);
         match attached {

@@ -99,10 +99,12 @@ impl Output {
     }
 
     fn committed(&self) -> Committed {
-        match self.answer.author() {
-            _ if self.has_picture => Committed::Picture,
-            _ if !self.outlet.is_open() => Committed::Nothing,
-            author => Committed::Open(author),
+        if self.has_picture {
+            Committed::Picture
+        } else if self.outlet.is_open() {
+            Committed::Open(self.answer.author())
+        } else {
+            Committed::Nothing
         }
     }
 

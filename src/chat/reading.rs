@@ -262,7 +262,8 @@ impl Reading<'_> {
             // A silence is ours to fill only if it may be ours that there is one.
             let keeps_alive = !relay.is_done()
                 && (relay.is_holding() || output.answer.author() != Author::Upstream);
-            if kept_alive.replace(keeps_alive) != Some(keeps_alive) {
+            if kept_alive != Some(keeps_alive) {
+                kept_alive = Some(keeps_alive);
                 if keeps_alive {
                     output.keep_alive(SILENCE)
                 } else {

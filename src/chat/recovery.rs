@@ -295,15 +295,16 @@ impl Recovery {
         if may_be_the_format && from.images == Images::All {
             let readable = images(Images::Readable, ImageFault::Unreadable);
             // Converting costs nothing, so it comes first. Leaving an image out comes after our own picture has gone.
-            match self.removable.unknown {
-                0 => options.insert(
-                    0,
-                    Plan {
-                        latest: from.latest,
-                        ..readable
-                    },
-                ),
-                _ => options.insert(usize::from(options.first() == Some(&unshown)), readable),
+            if self.removable.unknown == 0 {
+                let converted = Plan {
+                    latest: from.latest,
+                    ..readable
+                };
+                options.insert(0, converted);
+            } else if options.first() == Some(&unshown) {
+                options.insert(1, readable);
+            } else {
+                options.insert(0, readable);
             }
         }
         options.retain(|plan| !self.tried.contains(plan));

@@ -140,7 +140,8 @@ impl Relay {
         }
         while let Some(held) = self.held.pop_front() {
             if !self.send(&held.raw, held.frame, &held.contents, answer) {
-                return self.held.push_front(held);
+                self.held.push_front(held);
+                return;
             }
             self.held_size -= held.raw.len();
         }

@@ -207,7 +207,8 @@ impl<'c> Tools<'c> {
             Task::Answer(result) => return result,
             Task::Repeat => return to_model::REPEAT.into(),
             Task::OverLimit(why) => {
-                if !mem::replace(&mut self.has_told_of_limit, true) {
+                if !self.has_told_of_limit {
+                    self.has_told_of_limit = true;
                     output.say(&to_user::not_drawn(&why));
                 }
                 return to_model::not_drawn(&why);
@@ -230,10 +231,9 @@ impl<'c> Tools<'c> {
         output: &mut Output,
     ) -> Result<Drawing, String> {
         let found = Gallery::new(self.conversation, &self.ledger).for_edit(&commission.order)?;
-        found
-            .warnings
-            .iter()
-            .for_each(|warning| output.warn(warning));
+        for warning in &found.warnings {
+            output.warn(warning);
+        }
         let store = &self.services.store;
         for candidate in found.pictures {
             commission
@@ -339,22 +339,23 @@ impl<'c> Tools<'c> {
             .map(|(id, picture)| (*id, Some(picture.size)));
         self.ledger
             .note_drawing(&finished.order, &finished.recipe, pictures);
-        finished
-            .warnings()
-            .for_each(|warning| output.warn(&warning));
+        for warning in finished.warnings() {
+            output.warn(&warning);
+        }
         result
     }
 
     /// Returns the tool result.
     fn report_failure(&mut self, error: &draw::Error, call: &Call, output: &mut Output) -> String {
+        let why = error.to_string();
         self.ledger.failed.insert(call.arguments.clone());
         if call.name == tool::EDIT_NAME {
-            output.say(&to_user::not_edited(&error.to_string()));
+            output.say(&to_user::not_edited(&why));
         } else {
             self.ledger.lacks_latest = true;
-            output.say(&to_user::not_drawn(&error.to_string()));
+            output.say(&to_user::not_drawn(&why));
         }
-        let result = to_model::not_drawn(&error.to_string());
+        let result = to_model::not_drawn(&why);
         if matches!(error, draw::Error::Comfy(comfy::Error::Interrupted)) {
             self.ledger.was_interrupted = true;
             return format!("{result} {}", to_model::DO_NOT_RESTART);

@@ -96,7 +96,9 @@ impl Shared {
             None => self.first = Some(bytes),
             Some(_) => self.later.push_back(bytes),
         }
-        self.due = self.due.map(|_| Instant::now() + self.medium.pace());
+        if let Some(due) = &mut self.due {
+            *due = Instant::now() + self.medium.pace();
+        }
     }
 
     fn next(&mut self) -> Option<Bytes> {
@@ -133,7 +135,8 @@ impl Outlet {
     /// Opens the response with the upstream's headers, unless it is open already.
     pub fn open_with(&self, headers: HeaderMap) {
         let mut shared = self.shared();
-        if !std::mem::replace(&mut shared.is_open, true) {
+        if !shared.is_open {
+            shared.is_open = true;
             shared.headers = Some(Box::new(headers));
         }
     }
@@ -179,7 +182,9 @@ impl Outlet {
     /// Ends with a JSON body, which has a length and these headers unless keep-alives have opened the response.
     pub fn end_with_json(&self, mut headers: HeaderMap, runs: Vec<Bytes>) -> Exit {
         if self.is_open() {
-            runs.into_iter().for_each(|run| self.put(run));
+            for run in runs {
+                self.put(run);
+            }
             return Exit::Complete;
         }
         headers.insert(

@@ -62,7 +62,10 @@ impl Framer {
             return Ok(Some(Cow::Borrowed(event)));
         }
         self.partial.extend_from_slice(event);
-        Ok(end.map(|_| Cow::Owned(self.take_rest())))
+        if end.is_none() {
+            return Ok(None);
+        }
+        Ok(Some(Cow::Owned(self.take_rest())))
     }
 
     /// What came after the last whole frame.

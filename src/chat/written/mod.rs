@@ -84,7 +84,7 @@ impl Finder {
                 }
                 Found::Start(name)
                     if rest.len() < LONGEST_CALL
-                        && name.is_none_or(|_| self.is_in_prose(text, start)) =>
+                        && (name.is_none() || self.is_in_prose(text, start)) =>
                 {
                     self.unfinished = name.map(|name| (start, name));
                     if state == Text::Growing {

@@ -42,8 +42,12 @@ impl<'t> Parser<'t> {
         for step in steps {
             match step {
                 Step::Is(token) => self.token(token)?,
-                Step::OneOf(tokens) => drop(self.one_of(tokens)?),
-                Step::Maybe(steps) => drop(self.maybe(|parser| parser.steps(steps))?),
+                Step::OneOf(tokens) => {
+                    self.one_of(tokens)?;
+                }
+                Step::Maybe(steps) => {
+                    self.maybe(|parser| parser.steps(steps))?;
+                }
                 Step::Name => self.name = Some(self.one_of(self.names)?),
                 Step::Id => {
                     self.rest = self
