@@ -139,12 +139,11 @@ impl Gate {
 
     /// About how many bytes are kept that the client has not been sent.
     pub fn withheld(&self) -> usize {
-        self.calls.size()
-            + if self.mode == Mode::Live {
-                0
-            } else {
-                self.kept
-            }
+        if self.mode == Mode::Live {
+            self.calls.size()
+        } else {
+            self.calls.size() + self.kept
+        }
     }
 
     /// The contents of a frame, before any of its events.
@@ -166,14 +165,12 @@ impl Gate {
                     contents.text.end = self.round.text.len();
                 }
                 let is_growing = self.stage < Stage::Settled && self.kept <= MAX_KEPT;
-                self.written.advance(
-                    &self.round.text,
-                    if is_growing {
-                        Text::Growing
-                    } else {
-                        Text::Complete
-                    },
-                );
+                let state = if is_growing {
+                    Text::Growing
+                } else {
+                    Text::Complete
+                };
+                self.written.advance(&self.round.text, state);
             }
             Event::Thought(field, text) => {
                 if self.has_room_for(text) {

@@ -139,12 +139,12 @@ impl<'a> Replayer<'a> {
             }
             let is_silent = rest.is_empty() && position == Position::Earlier && !turn.has_calls();
             if is_silent {
-                rest = if edit.before.is_empty() {
+                let filler = if edit.before.is_empty() {
                     to_model::NO_ANSWER
                 } else {
                     to_model::AFTER_PICTURE
-                }
-                .into();
+                };
+                rest = filler.into();
             }
             if !rest.is_empty() {
                 rest.insert_str(0, name_before_first_mark(content));

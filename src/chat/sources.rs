@@ -150,23 +150,25 @@ impl<'c> Gallery<'c> {
                 .map(|name| self.named(name, order.writer))
                 .collect::<Result<_, _>>()?
         };
+        // A picture counts once: one of ours by its id, any other by its label.
         let mut seen = HashSet::new();
         found
             .pictures
             .retain(|picture| seen.insert(picture.outline.id.ok_or(picture.outline.label.clone())));
         let most = Param::IMAGES.len();
-        if let excess @ 1.. = found.pictures.len().saturating_sub(most) {
+        if found.pictures.len() > most {
+            let excess = found.pictures.len() - most;
             found.warnings.push(to_user::too_many_sources(most, excess));
             let prefers_newest = order.pictures.is_empty()
                 && found
                     .pictures
                     .iter()
                     .all(|picture| picture.outline.id.is_some());
-            found.pictures.drain(if prefers_newest {
-                0..excess
+            if prefers_newest {
+                found.pictures.drain(..excess);
             } else {
-                most..most + excess
-            });
+                found.pictures.truncate(most);
+            }
         }
         Ok(found)
     }

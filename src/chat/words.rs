@@ -116,12 +116,12 @@ pub fn may_ask_for_image(text: Text) -> bool {
 pub fn reword_image_command(text: &str) -> Option<String> {
     let found = Found::last_in(text, Sender::SillyTavern)
         .filter(|found| found.verb == Verb::Image && !found.text.is_empty())?;
-    let end = found.text.as_ptr().addr() - text.as_ptr().addr();
+    let text_start = found.text.as_ptr().addr() - text.as_ptr().addr();
     Some(
         [
             cut(text, 0..found.start),
             wording::model::DRAW_THIS,
-            cut(text, end..text.len()),
+            cut(text, text_start..text.len()),
         ]
         .concat(),
     )

@@ -77,11 +77,8 @@ pub struct Open<'a> {
 }
 
 fn ends_in_span(line: &str) -> bool {
-    line.split(|c| c != '`')
-        .filter(|run| !run.is_empty())
-        .count()
-        % 2
-        == 1
+    let runs = line.split(|c| c != '`').filter(|run| !run.is_empty());
+    runs.count() % 2 == 1
 }
 
 /// The closing tag of the thinking that this line opens and does not close.

@@ -72,10 +72,8 @@ impl Finder {
         while let Some(start) = self.next_candidate(text) {
             self.settled = start;
             let rest = text.split_at(start).1;
-            match self.find(
-                rest.split_at(rest.floor_char_boundary(LONGEST_CALL)).0,
-                state,
-            ) {
+            let (within_reach, _) = rest.split_at(rest.floor_char_boundary(LONGEST_CALL));
+            match self.find(within_reach, state) {
                 Found::Call { length, call } if self.is_in_prose(text, start) => {
                     self.unfinished = None;
                     self.settled += length;

@@ -131,11 +131,11 @@ impl<'t> Parser<'t> {
             Some(Err(_)) | None => return Err(Miss::NeedsMore),
         };
         self.rest = rest.split_at(values.byte_offset()).1;
-        match serde_json::from_str(raw.get()) {
+        let arguments = match serde_json::from_str(raw.get()) {
             Ok(Value::String(inner)) => serde_json::from_str(&inner),
             value => value,
-        }
-        .map_err(|_| Miss::NotACall)
+        };
+        arguments.map_err(|_| Miss::NotACall)
     }
 
     fn tagged(
