@@ -11,7 +11,7 @@ use memchr::memmem::Finder;
 use super::{
     history::{History, Source, TooManyMarks, whole_text},
     intent::Intent,
-    markup::{Scope, Showing},
+    markup::{Appearance, Scope},
     odd_images::{self, Converted},
     recovery::{Images, Latest, Past, Plan, Tools},
     replay::{Exchange, Position, Replayer},
@@ -164,7 +164,7 @@ impl Conversation {
             .filter_map(|(_, source)| match source {
                 Source::Drawn {
                     id,
-                    showing: Showing::Shown,
+                    appearance: Appearance::Shown,
                     ..
                 } => self.records.get(id),
                 _ => None,

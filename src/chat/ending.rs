@@ -17,11 +17,11 @@ pub(super) struct Refusal {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Bytes,
-    pub place: Place,
+    pub found_in: FoundIn,
 }
 
 /// Where a refusal's error stood.
-pub(super) enum Place {
+pub(super) enum FoundIn {
     /// In a body whose status says that it is one.
     Body,
     /// In the body of a 200.
@@ -32,15 +32,15 @@ pub(super) enum Place {
 
 impl Refusal {
     fn text(&self) -> std::borrow::Cow<'_, str> {
-        match &self.place {
-            Place::Body | Place::Success => json::lossy(&self.body),
-            Place::Stream(error) => error.into(),
+        match &self.found_in {
+            FoundIn::Body | FoundIn::Success => json::lossy(&self.body),
+            FoundIn::Stream(error) => error.into(),
         }
     }
 
     pub(super) fn cause(&self, model: &str) -> Cause {
         let text = self.text();
-        let status = if matches!(self.place, Place::Body) {
+        let status = if matches!(self.found_in, FoundIn::Body) {
             self.status.as_u16()
         } else {
             refusal::inner_status(&text)
@@ -131,16 +131,16 @@ pub(super) fn choose(stop: Stop, committed: Committed) -> Ending {
 }
 
 fn after_refusal(refusal: Refusal, committed: Committed) -> Ending {
-    match (committed, &refusal.place) {
-        (Committed::Nothing, Place::Body | Place::Success) => Ending::Respond(net::respond(
+    match (committed, &refusal.found_in) {
+        (Committed::Nothing, FoundIn::Body | FoundIn::Success) => Ending::Respond(net::respond(
             refusal.status,
             refusal.headers,
             net::full(refusal.body),
         )),
-        (Committed::Nothing, Place::Stream(_)) => {
+        (Committed::Nothing, FoundIn::Stream(_)) => {
             Ending::Refuse(Failure::upstream(refusal.reason()))
         }
-        (Committed::Open(Author::Upstream), Place::Stream(_)) => Ending::PassOn(refusal.body),
+        (Committed::Open(Author::Upstream), FoundIn::Stream(_)) => Ending::PassOn(refusal.body),
         (Committed::Open(_), _) => {
             let why = refusal.reason();
             let own =
@@ -175,12 +175,12 @@ mod tests {
     #[test]
     fn each_stop_has_its_ending_for_what_is_committed() {
         const BODY: &str = r#"{"error":{"message":"no","code":7}}"#;
-        fn refused(status: StatusCode, place: Place) -> Stop {
+        fn refused(status: StatusCode, found_in: FoundIn) -> Stop {
             Stop::Refused(Box::new(Refusal {
                 status,
                 headers: HeaderMap::new(),
                 body: BODY.into(),
-                place,
+                found_in,
             }))
         }
         let columns = [
@@ -199,11 +199,11 @@ mod tests {
             )
         };
         check(
-            || refused(StatusCode::IM_A_TEAPOT, Place::Body),
+            || refused(StatusCode::IM_A_TEAPOT, FoundIn::Body),
             ["418", theirs, theirs, theirs, "no, Stop"],
         );
         check(
-            || refused(StatusCode::OK, Place::Stream(BODY.into())),
+            || refused(StatusCode::OK, FoundIn::Stream(BODY.into())),
             ["502", "pass on", theirs, theirs, "no, Stop"],
         );
         check(

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{
     markup::{self, Mark, Scope},
-    written::{self, Finder, Text},
+    written::{self, CallFinder, TextState},
 };
 use crate::{
     api::{
@@ -98,7 +98,7 @@ pub struct Gate {
     round: Round,
     kept: usize,
     calls: Assembler,
-    written: Finder,
+    written: CallFinder,
 }
 
 impl Gate {
@@ -114,7 +114,7 @@ impl Gate {
             stage: Stage::Waiting,
             round: Round::default(),
             kept: 0,
-            written: Finder::new(toolbox.ours.clone(), lead_in),
+            written: CallFinder::new(toolbox.ours.clone(), lead_in),
             calls: Assembler::new(toolbox.clone(), client_calls),
         }
     }
@@ -166,9 +166,9 @@ impl Gate {
                 }
                 let is_growing = self.stage < Stage::Settled && self.kept <= MAX_KEPT;
                 let state = if is_growing {
-                    Text::Growing
+                    TextState::Growing
                 } else {
-                    Text::Complete
+                    TextState::Complete
                 };
                 self.written.advance(&self.round.text, state);
             }
@@ -184,7 +184,7 @@ impl Gate {
             }
             Event::Call(piece) => {
                 self.stage = self.stage.max(Stage::Speaking);
-                self.written.advance(&self.round.text, Text::Complete);
+                self.written.advance(&self.round.text, TextState::Complete);
                 contents.slots.push(self.calls.add(piece));
             }
             Event::Usage(usage) => self.round.usage.update(usage),
@@ -214,7 +214,7 @@ impl Gate {
     /// Takes all that has come as complete.
     pub fn settle(&mut self) {
         self.calls.settle();
-        self.written.advance(&self.round.text, Text::Complete);
+        self.written.advance(&self.round.text, TextState::Complete);
         if self.stage >= Stage::Settled {
             return;
         }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::Range};
 use bytes::Bytes;
 
 use super::{
-    markup::{self, MAX_MARKS, Mark, Marks, Scope, Showing, cut},
+    markup::{self, Appearance, MAX_MARKS, Mark, Marks, Scope, cut},
     speaker, words,
 };
 use crate::{
@@ -40,7 +40,7 @@ pub enum Source {
     Drawn {
         id: Id,
         alt: String,
-        showing: Showing,
+        appearance: Appearance,
     },
     /// An image part, by its URL as a JSON string.
     Attached(Bytes),
@@ -168,14 +168,18 @@ impl History {
     /// Takes in what a mark says of the conversation.
     fn note(&mut self, turn: usize, text: &str, range: &Range<usize>, mark: &Mark) {
         match mark {
-            Mark::Picture { id, alt, showing } => {
+            Mark::Picture {
+                id,
+                alt,
+                appearance,
+            } => {
                 let alt = wording::shorten(cut(text, alt.clone()), 200);
                 self.sources.push((
                     turn,
                     Source::Drawn {
                         id: *id,
                         alt,
-                        showing: *showing,
+                        appearance: *appearance,
                     },
                 ));
             }
@@ -185,7 +189,7 @@ impl History {
                     Source::Drawn {
                         id: *id,
                         alt: String::new(),
-                        showing: Showing::Linked,
+                        appearance: Appearance::Linked,
                     },
                 ));
             }
@@ -326,7 +330,9 @@ impl History {
         let mut at = 0;
         for (range, mark) in &marks {
             let stand_in = match mark {
-                Mark::Picture { alt, showing, .. } if *showing == Showing::Shown || cleans_all => {
+                Mark::Picture {
+                    alt, appearance, ..
+                } if *appearance == Appearance::Shown || cleans_all => {
                     wording::model::picture_was_here(cut(text, alt.clone()))
                 }
                 Mark::ImageData { alt } if cleans_all => {

@@ -15,7 +15,7 @@ use super::{
     MAX_BODY,
     answer::Answer,
     conversation::Conversation,
-    ending::{Place, Refusal, Stop},
+    ending::{FoundIn, Refusal, Stop},
     gate::{Author, Gate, Mode, Round},
     output::Output,
     relay::{self, Fault, Relay, Whole},
@@ -174,7 +174,7 @@ impl Reading<'_> {
                 status,
                 headers,
                 body,
-                place: Place::Body,
+                found_in: FoundIn::Body,
             })));
         }
         let is_untouched =
@@ -193,7 +193,7 @@ impl Reading<'_> {
                 status,
                 headers,
                 body,
-                place: Place::Success,
+                found_in: FoundIn::Success,
             }))),
             Whole::Round {
                 mut round,
@@ -305,7 +305,7 @@ impl Reading<'_> {
             status: StatusCode::OK,
             headers: HeaderMap::new(),
             body: rest.into(),
-            place: Place::Stream(error),
+            found_in: FoundIn::Stream(error),
         }))
     }
 }

@@ -6,7 +6,7 @@ use super::{
     conversation::Conversation,
     history,
     ledger::Ledger,
-    markup::{Showing, cut},
+    markup::{Appearance, cut},
     places::{Place, place_in_words},
 };
 use crate::{
@@ -52,7 +52,7 @@ pub(super) struct Gallery<'c> {
 fn ours(
     id: Id,
     turn: usize,
-    showing: Showing,
+    appearance: Appearance,
     workflow: Option<&str>,
     making: &Making,
 ) -> Candidate {
@@ -67,7 +67,7 @@ fn ours(
         source: history::Source::Drawn {
             id,
             alt: String::new(),
-            showing,
+            appearance,
         },
         made_from: making.sources.clone(),
     }
@@ -79,10 +79,15 @@ impl<'c> Gallery<'c> {
         let mut ends_in_dead_link = false;
         for (turn, source) in &conversation.history.sources {
             let candidate = match source {
-                history::Source::Drawn { id, showing, .. } => {
+                history::Source::Drawn { id, appearance, .. } => {
                     conversation.records.get(id).map(|record| {
-                        let mut candidate =
-                            ours(*id, *turn, *showing, Some(&record.workflow), &record.making);
+                        let mut candidate = ours(
+                            *id,
+                            *turn,
+                            *appearance,
+                            Some(&record.workflow),
+                            &record.making,
+                        );
                         let chosen = record
                             .settings
                             .get(Param::Model.name())
@@ -107,7 +112,7 @@ impl<'c> Gallery<'c> {
             ours(
                 entry.id,
                 now,
-                Showing::Shown,
+                Appearance::Shown,
                 Some(&entry.workflow),
                 &entry.making,
             )
@@ -222,7 +227,7 @@ impl<'c> Gallery<'c> {
                 && matches!(
                     picture.source,
                     history::Source::Drawn {
-                        showing: Showing::Shown,
+                        appearance: Appearance::Shown,
                         ..
                     }
                 )
@@ -260,7 +265,7 @@ impl<'c> Gallery<'c> {
             return Ok(picture.clone());
         }
         if let Some(id) = linked {
-            let mut picture = ours(id, 0, Showing::Linked, None, &Making::default());
+            let mut picture = ours(id, 0, Appearance::Linked, None, &Making::default());
             picture.outline.label = format!("the linked picture ({})", id.nickname());
             return Ok(picture);
         }

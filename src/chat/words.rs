@@ -305,7 +305,7 @@ fn has_our_answer(text: &str) -> bool {
             mark,
             Mark::Note
                 | Mark::Picture {
-                    showing: markup::Showing::Shown,
+                    appearance: markup::Appearance::Shown,
                     ..
                 }
         )

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, ops::Range};
 
-use super::{MAX_MARKS, Mark, Marks, Scope, Showing, cut};
+use super::{Appearance, MAX_MARKS, Mark, Marks, Scope, cut};
 use crate::{
     pictures::{Id, PATH},
     wording::user::OPEN,
@@ -160,7 +160,7 @@ impl<'s> Line<'s> {
                     Mark::Picture {
                         id,
                         alt,
-                        showing: Showing::Shown,
+                        appearance: Appearance::Shown,
                     },
                 ),
                 Some(id) => self.link_to_ours(range, id, cut(self.text, alt)),
@@ -181,7 +181,7 @@ impl<'s> Line<'s> {
                 Mark::Picture {
                     id: same,
                     alt,
-                    showing: Showing::Shown,
+                    appearance: Appearance::Shown,
                 },
             )) if *same == id => Some((range, alt)),
             Some((range, Mark::ImageData { alt })) if is_our_label => Some((range, alt)),
@@ -204,12 +204,19 @@ impl<'s> Line<'s> {
         let (start, alt) = above.map_or((link.start, 0..0), |(range, alt)| {
             (range.start, alt.clone())
         });
-        let showing = if is_our_label || start < link.start {
-            Showing::Shown
+        let appearance = if is_our_label || start < link.start {
+            Appearance::Shown
         } else {
-            Showing::Linked
+            Appearance::Linked
         };
-        self.add(start..link.end, Mark::Picture { id, alt, showing });
+        self.add(
+            start..link.end,
+            Mark::Picture {
+                id,
+                alt,
+                appearance,
+            },
+        );
     }
 
     fn tag(&mut self, range: Range<usize>) {
@@ -221,7 +228,7 @@ impl<'s> Line<'s> {
                 Mark::Picture {
                     id,
                     alt: 0..0,
-                    showing: Showing::Shown,
+                    appearance: Appearance::Shown,
                 },
             );
         } else if tag.contains("data:image") || tag.contains(";base64,") {

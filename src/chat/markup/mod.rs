@@ -26,7 +26,7 @@ pub enum Mark {
     Picture {
         id: Id,
         alt: Range<usize>,
-        showing: Showing,
+        appearance: Appearance,
     },
     /// A bare URL under our path for pictures, or a link there that names no picture.
     Address(Option<Id>),
@@ -41,7 +41,7 @@ pub enum Mark {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Showing {
+pub enum Appearance {
     /// As we deliver it.
     Shown,
     /// In a link that somebody wrote.

@@ -5,7 +5,7 @@ mod syntaxes;
 
 use std::ops::Range;
 
-pub(super) use parser::Text;
+pub(super) use parser::TextState;
 use parser::{Miss, Parser};
 use syntaxes::SYNTAXES;
 
@@ -31,9 +31,9 @@ enum Found {
     },
 }
 
-/// Follows a text as it grows. All before [`Finder::settled`] is known to be either a call or ordinary text.
+/// Follows a text as it grows. All before [`CallFinder::settled`] is known to be either a call or ordinary text.
 #[derive(Default)]
-pub(super) struct Finder {
+pub(super) struct CallFinder {
     names: Vec<&'static str>,
     /// A bit for each ASCII byte that a call can begin with. Every token is held against this.
     openers: u128,
@@ -46,7 +46,7 @@ pub(super) struct Finder {
     looks: usize,
 }
 
-impl Finder {
+impl CallFinder {
     pub(super) fn new(names: Vec<&'static str>, lead_in: String) -> Self {
         let may_open = |byte: &u8| {
             syntaxes::may_open(*byte) || names.iter().any(|name| name.as_bytes()[0] == *byte)
@@ -68,7 +68,7 @@ impl Finder {
     }
 
     /// Reads on in `text`, which must begin with every text that was given before.
-    pub(super) fn advance(&mut self, text: &str, state: Text) {
+    pub(super) fn advance(&mut self, text: &str, state: TextState) {
         while let Some(start) = self.next_candidate(text) {
             self.settled = start;
             let rest = text.split_at(start).1;
@@ -85,7 +85,7 @@ impl Finder {
                         && (name.is_none() || self.is_in_prose(text, start)) =>
                 {
                     self.unfinished = name.map(|name| (start, name));
-                    if state == Text::Growing {
+                    if state == TextState::Growing {
                         return;
                     }
                     if self.unfinished.is_some() {
@@ -127,7 +127,7 @@ impl Finder {
         })
     }
 
-    fn find(&self, text: &str, state: Text) -> Found {
+    fn find(&self, text: &str, state: TextState) -> Found {
         // Most candidates are ordinary words.
         let may_begin = |word: &str| word.starts_with(text) || text.starts_with(word);
         if text.starts_with(char::is_alphabetic)
@@ -202,8 +202,8 @@ impl Finder {
 
 /// The calls that `thought` ends with.
 pub(super) fn at_end_of(thought: &str, names: &[&'static str]) -> Vec<ToolCall> {
-    let mut finder = Finder::new(names.to_vec(), String::new());
-    finder.advance(thought, Text::Complete);
+    let mut finder = CallFinder::new(names.to_vec(), String::new());
+    finder.advance(thought, TextState::Complete);
     let mut end = thought.len();
     let mut calls = Vec::new();
     while let Some((range, call)) = finder
@@ -227,8 +227,8 @@ mod tests {
     /// The text that is left, the calls' arguments, and the most bytes that were unsettled at once, when the text comes
     /// one letter at a time. Coming all at once must give the same.
     fn read(text: &str) -> (String, Vec<Value>, usize) {
-        let outcome = |mut finder: Finder| {
-            finder.advance(text, Text::Complete);
+        let outcome = |mut finder: CallFinder| {
+            finder.advance(text, TextState::Complete);
             let left = finder
                 .without_calls(text, 0..text.len())
                 .unwrap_or_else(|| text.into());
@@ -240,15 +240,15 @@ mod tests {
                     .collect::<Vec<_>>(),
             )
         };
-        let mut finder = Finder::new(NAMES.into(), String::new());
+        let mut finder = CallFinder::new(NAMES.into(), String::new());
         let mut most_held = 0;
         for (end, _) in text.char_indices() {
-            finder.advance(cut(text, 0..end), Text::Growing);
+            finder.advance(cut(text, 0..end), TextState::Growing);
             most_held = most_held.max(end - finder.settled());
         }
         let (left, calls) = outcome(finder);
         assert_eq!(
-            outcome(Finder::new(NAMES.into(), String::new())),
+            outcome(CallFinder::new(NAMES.into(), String::new())),
             (left.clone(), calls.clone()),
             "{text}"
         );

@@ -13,14 +13,14 @@ pub(super) enum Miss {
 
 /// Whether more text may follow.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::chat) enum Text {
+pub(in crate::chat) enum TextState {
     Growing,
     Complete,
 }
 
 pub(super) struct Parser<'t> {
     pub(super) rest: &'t str,
-    text: Text,
+    state: TextState,
     names: &'t [&'static str],
     /// What has been read so far, also when the rest of the call is missing.
     pub(super) name: Option<&'static str>,
@@ -28,10 +28,10 @@ pub(super) struct Parser<'t> {
 }
 
 impl<'t> Parser<'t> {
-    pub(super) fn new(rest: &'t str, text: Text, names: &'t [&'static str]) -> Self {
+    pub(super) fn new(rest: &'t str, state: TextState, names: &'t [&'static str]) -> Self {
         Self {
             rest,
-            text,
+            state,
             names,
             name: None,
             arguments: Value::Null,
@@ -93,7 +93,7 @@ impl<'t> Parser<'t> {
         let before = self.rest;
         match read(self) {
             Ok(()) => Ok(true),
-            Err(Miss::NeedsMore) if self.text == Text::Growing => Err(Miss::NeedsMore),
+            Err(Miss::NeedsMore) if self.state == TextState::Growing => Err(Miss::NeedsMore),
             Err(_) => {
                 self.rest = before;
                 Ok(false)
@@ -208,7 +208,7 @@ impl<'t> Parser<'t> {
     fn bare(&mut self, assign: &str, close: &str) -> Result<&'t str, Miss> {
         let (list, _) = self.rest.split_once(close).ok_or(Miss::NeedsMore)?;
         let has_key_after = |comma: &usize| {
-            let mut next = Self::new(list.split_at(comma + 1).1, Text::Complete, &[]);
+            let mut next = Self::new(list.split_at(comma + 1).1, TextState::Complete, &[]);
             next.key().and_then(|_| next.token(assign)).is_ok()
         };
         let end = list
