@@ -96,7 +96,8 @@ pub struct Gate {
     stage: Stage,
     /// Its `text` still has the written calls in it.
     round: Round,
-    kept: usize,
+    /// The bytes of text and reasoning so far, with those beyond [`MAX_KEPT`].
+    heard: usize,
     calls: Assembler,
     written: CallFinder,
 }
@@ -113,7 +114,7 @@ impl Gate {
             mode,
             stage: Stage::Waiting,
             round: Round::default(),
-            kept: 0,
+            heard: 0,
             written: CallFinder::new(toolbox.ours.clone(), lead_in),
             calls: Assembler::new(toolbox.clone(), client_calls),
         }
@@ -142,7 +143,7 @@ impl Gate {
         if self.mode == Mode::Live {
             self.calls.size()
         } else {
-            self.calls.size() + self.kept
+            self.calls.size() + self.heard
         }
     }
 
@@ -164,7 +165,7 @@ impl Gate {
                     self.round.text.push_str(text);
                     contents.text.end = self.round.text.len();
                 }
-                let is_growing = self.stage < Stage::Settled && self.kept <= MAX_KEPT;
+                let is_growing = self.stage < Stage::Settled && self.heard <= MAX_KEPT;
                 let state = if is_growing {
                     TextState::Growing
                 } else {
@@ -203,9 +204,9 @@ impl Gate {
 
     /// Counts something that the model said, and returns whether it is to be kept.
     fn has_room_for(&mut self, said: impl AsRef<[u8]>) -> bool {
-        let had_room = self.kept <= MAX_KEPT || self.mode != Mode::Live;
-        self.kept += said.as_ref().len();
-        if self.kept > 0 {
+        let had_room = self.heard <= MAX_KEPT || self.mode != Mode::Live;
+        self.heard += said.as_ref().len();
+        if self.heard > 0 {
             self.stage = self.stage.max(Stage::Speaking);
         }
         had_room
@@ -254,7 +255,7 @@ impl Gate {
         } = &self.round;
         // Ollama sends nothing at all of a call that it had to cut.
         let may_be_cut_call = *finish == Some(Finish::OutOfTokens)
-            && self.kept == 0
+            && self.heard == 0
             && self.calls.is_empty()
             && !self.calls.toolbox().ours.is_empty();
         self.calls.has_ours()

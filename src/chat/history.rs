@@ -73,7 +73,8 @@ pub struct History {
     /// The answer in which a new picture last failed, and how many `sources` came before that. A later answer that has
     /// refused to edit it clears this.
     failed_drawing: Option<(usize, usize)>,
-    marks: usize,
+    /// How many marks, images and edits have been counted against [`MAX_MARKS`].
+    mark_count: usize,
 }
 
 /// What is taken out of the turns that are not the assistant's.
@@ -138,8 +139,8 @@ impl History {
     }
 
     fn count(&mut self, marks: usize) -> Result<(), TooManyMarks> {
-        self.marks += marks;
-        if self.marks > MAX_MARKS {
+        self.mark_count += marks;
+        if self.mark_count > MAX_MARKS {
             Err(TooManyMarks)
         } else {
             Ok(())

@@ -31,7 +31,7 @@ impl Intent {
         if request.is_structured() {
             return Self::Structured;
         }
-        if side_requests.include(request) {
+        if side_requests.matches(request) {
             return Self::SideRequest;
         }
         let Some(Command { sign, verb, text }) = words::unanswered_command(request, sender) else {

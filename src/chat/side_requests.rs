@@ -95,7 +95,7 @@ impl SideRequests {
     }
 
     /// Whether this is one of the side requests.
-    pub fn include(&self, request: &Request) -> bool {
+    pub fn matches(&self, request: &Request) -> bool {
         static BLANK_LINE: LazyLock<Finder> = LazyLock::new(|| Finder::new("\\n\\n"));
         let is_unstreamed =
             request.settings.framing == Framing::Whole && request.turns().len() <= 2;

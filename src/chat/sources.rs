@@ -49,7 +49,7 @@ pub(super) struct Gallery<'c> {
     ends_in_dead_link: bool,
 }
 
-fn ours(
+fn drawn_candidate(
     id: Id,
     turn: usize,
     appearance: Appearance,
@@ -81,7 +81,7 @@ impl<'c> Gallery<'c> {
             let candidate = match source {
                 history::Source::Drawn { id, appearance, .. } => {
                     conversation.records.get(id).map(|record| {
-                        let mut candidate = ours(
+                        let mut candidate = drawn_candidate(
                             *id,
                             *turn,
                             *appearance,
@@ -109,7 +109,7 @@ impl<'c> Gallery<'c> {
         }
         let now = conversation.request.last_index() + 1;
         pictures.extend(ledger.pictures.iter().map(|entry| {
-            ours(
+            drawn_candidate(
                 entry.id,
                 now,
                 Appearance::Shown,
@@ -265,7 +265,7 @@ impl<'c> Gallery<'c> {
             return Ok(picture.clone());
         }
         if let Some(id) = linked {
-            let mut picture = ours(id, 0, Appearance::Linked, None, &Making::default());
+            let mut picture = drawn_candidate(id, 0, Appearance::Linked, None, &Making::default());
             picture.outline.label = format!("the linked picture ({})", id.nickname());
             return Ok(picture);
         }

@@ -16,14 +16,14 @@ pub fn host_name(authority: &str) -> &str {
     name.unwrap_or_default().trim_end_matches('.')
 }
 
-fn ends_in(name: &str, suffix: &str) -> bool {
+fn has_last_label(name: &str, label: &str) -> bool {
     name.rsplit('.')
         .next()
-        .is_some_and(|last| last.eq_ignore_ascii_case(suffix))
+        .is_some_and(|last| last.eq_ignore_ascii_case(label))
 }
 
 pub fn is_loopback(name: &str) -> bool {
-    ends_in(name, "localhost")
+    has_last_label(name, "localhost")
         || name
             .parse::<IpAddr>()
             .is_ok_and(|address| address.is_loopback())
@@ -33,7 +33,7 @@ pub fn is_loopback(name: &str) -> bool {
 pub fn is_public_name(name: &str) -> bool {
     let is_private = ["local", "lan", "internal", "localhost"]
         .iter()
-        .any(|suffix| ends_in(name, suffix));
+        .any(|label| has_last_label(name, label));
     name.contains('.') && !is_private && name.parse::<IpAddr>().is_err()
 }
 
