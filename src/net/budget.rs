@@ -33,11 +33,11 @@ pub enum WhenFull {
     Overdraw,
 }
 
-pub struct Full;
+pub(super) struct Full;
 
 /// Bytes that count against the budget until this is dropped.
 #[derive(Default)]
-pub struct Charge {
+pub(super) struct Charge {
     size: usize,
     /// The right to [`KEPT_FOR_ONE`].
     precedence: Option<SemaphorePermit<'static>>,
@@ -45,7 +45,7 @@ pub struct Charge {
 
 impl Charge {
     /// Raises the charge to `size`.
-    pub async fn raise(&mut self, size: usize, when_full: WhenFull) -> Result<(), Full> {
+    pub(super) async fn raise(&mut self, size: usize, when_full: WhenFull) -> Result<(), Full> {
         if when_full == WhenFull::Overdraw {
             self.set(size);
             return Ok(());
@@ -97,7 +97,7 @@ impl Charge {
     }
 
     /// Ties the charge to `body`. It ends when the last slice of the result is dropped.
-    pub fn attach(mut self, body: Vec<u8>) -> Bytes {
+    pub(super) fn attach(mut self, body: Vec<u8>) -> Bytes {
         self.set(body.len());
         self.precedence = None;
         Bytes::from_owner(Charged {
