@@ -22,7 +22,7 @@ pub enum ProgressForm {
     Status,
 }
 
-/// It starts as the upstream's, and only ever becomes more ours: see [`Author`].
+/// All that the client gets for one request. It starts as the upstream's, and only ever becomes more ours: see [`Author`].
 pub struct Answer {
     writer: Box<dyn Writer>,
     framing: Framing,
@@ -88,7 +88,8 @@ impl Answer {
         self.author = Author::Us;
     }
 
-    /// A server that streams unasked does so without us too, so an answer that is still its own follows it.
+    /// Switches to streaming when the upstream streams unasked and the answer is still its own, since that is what the
+    /// client would get without us.
     pub fn follow_stream(&mut self, request: &Request) {
         if self.author == Author::Upstream && self.framing == Framing::Whole {
             self.framing = Framing::Stream;
@@ -96,14 +97,14 @@ impl Answer {
         }
     }
 
-    /// A new attempt would open the answer a second time.
+    /// Keeps the next attempt from opening the answer a second time.
     pub fn prepare_for_retry(&mut self) {
         if self.writer.has_opened() {
             self.join_in();
         }
     }
 
-    /// What a stream has to send now.
+    /// Takes the bytes that are ready to be streamed to the client.
     pub fn take(&mut self) -> Bytes {
         self.writer.take()
     }
@@ -161,7 +162,7 @@ impl Answer {
         self.writer.attach(picture, data_url);
     }
 
-    /// Has the ending name a picture.
+    /// Adds a picture to those that the ending lists.
     pub fn list(&mut self, picture: Drawn) {
         self.pictures.push(picture);
     }
@@ -210,7 +211,7 @@ impl Answer {
         self.since_block = continued(&self.since_block, &round.text).into_owned();
     }
 
-    /// Takes in what a round has left for later, whether or not its text was shown.
+    /// Adds a round's usage, and notes whether its reasoning stopped in mid-line, whether or not its text was shown.
     pub fn count(&mut self, round: &mut Round) {
         let thought = round.reasoning.text();
         if !thought.is_empty() {

@@ -19,15 +19,16 @@ use crate::{
 
 /// What is to be done about one call.
 pub(super) enum Task {
-    /// It can start at any time.
+    /// A drawing that can start at any time.
     Draw(Commission),
     Started(Drawing),
     /// An edit starts in its turn, since its source may be the picture before it.
     Edit(Commission),
     /// Nothing is drawn, and the model is told this.
     Answer(String),
+    /// The call repeats an earlier one, or comes after an interrupted job, and nothing is drawn.
     Repeat,
-    /// The user is told this too, once.
+    /// The answer has all the pictures that it may have. The model is told this each time, and the user once.
     OverLimit(String),
     /// It fails for this reason.
     Refused(String),
@@ -97,8 +98,9 @@ pub(super) struct Planner<'p> {
     pub snapshot: &'p CatalogSnapshot,
 }
 
-/// What the calls so far leave to the next.
+/// What carries over from one call of a batch to the next.
 struct Running {
+    /// How many more drawings the answer may have.
     room: usize,
     style: Option<String>,
 }
@@ -214,7 +216,8 @@ impl Planner<'_> {
         }
     }
 
-    /// Small models send the same made-up seed every time, and Regenerate would never give another picture.
+    /// Whether the seed is that of an earlier picture, or stands in a user or system turn. Any other is dropped: small
+    /// models send the same made-up seed every time, and Regenerate would never give another picture.
     async fn knows_seed(&self, seed: u64) -> bool {
         let mut records = self.conversation.records.values();
         if self.ledger.seeds.contains(&seed) || records.any(|record| record.seed() == Some(seed)) {

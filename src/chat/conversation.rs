@@ -32,12 +32,12 @@ use crate::{
 /// Only the end of a trailing assistant turn matters to what is written after it.
 const LEAD_IN: usize = 64 * 1024;
 
-/// It is filled in before the first round, and does not change after that.
+/// A chat request and what we know of it. It is filled in before the first round, and does not change after that.
 pub struct Conversation {
     pub request: Request,
     pub intent: Intent,
     pub history: History,
-    /// Of the pictures in the history that really are ours.
+    /// The records of those pictures in the history that really are ours.
     pub records: HashMap<Id, Record>,
     pub toolbox: Toolbox,
     /// The schemas of `toolbox.ours`.
@@ -63,7 +63,7 @@ pub struct LatestPicture {
 }
 
 impl Conversation {
-    /// This takes time in proportion to the body.
+    /// Finds the request's intent and reads its history. This takes time in proportion to the body.
     pub fn read(
         request: Request,
         side_requests: &SideRequests,
@@ -133,7 +133,7 @@ impl Conversation {
         }
     }
 
-    /// The places in the history's images of those that are left out.
+    /// The indexes in `history.images` of the images that are left out when only `sent` are sent.
     pub fn lost_images(&self, sent: Images) -> impl DoubleEndedIterator<Item = usize> {
         let images = &self.history.images;
         (0..images.len()).filter(move |&place| match sent {
@@ -148,7 +148,7 @@ impl Conversation {
         })
     }
 
-    /// Has the odd images sent as JPEG from now on, wherever a plan does not send all as they came. This takes long.
+    /// Converts the images that are neither PNG nor JPEG, for every plan but [`Images::All`]. This takes long.
     pub fn convert_images(&self) {
         self.converted
             .get_or_init(|| odd_images::convert(&self.history.images));
@@ -257,7 +257,7 @@ impl Conversation {
         Some(TurnEdit::Replace(before))
     }
 
-    /// The first round continues `start`.
+    /// The messages for this answer's rounds so far. The text of the first continues `start`.
     fn exchange_messages<'a>(
         &self,
         mut start: &str,

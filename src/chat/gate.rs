@@ -72,6 +72,7 @@ pub struct Contents {
     pub error: Option<String>,
 }
 
+/// What becomes of one frame of the upstream's.
 pub enum Verdict {
     Pass,
     /// It is not yet known whose the frame is.
@@ -85,12 +86,13 @@ enum Stage {
     /// The model has said nothing, so an error is still a refusal of the request.
     Waiting,
     Speaking,
-    /// Nothing more can come that would change whose anything is.
+    /// Nothing more can come that would change which calls are ours and which are the client's.
     Settled,
     /// The stream's end mark has come.
     Done,
 }
 
+/// Builds one [`Round`] from a response's events, and gives each frame its [`Verdict`].
 pub struct Gate {
     mode: Mode,
     stage: Stage,

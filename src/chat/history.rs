@@ -70,8 +70,8 @@ pub struct History {
     pub images: Vec<Image>,
     /// How many of `images` the user has been told about in a 📎 line.
     pub told: usize,
-    /// The answer in which a new picture last failed, and how many `sources` came before that. A later answer that has
-    /// refused to edit it clears this.
+    /// The turn in which a new picture last failed, and how many `sources` came before that. It is cleared by a later
+    /// answer that tells of a failed edit.
     failed_drawing: Option<(usize, usize)>,
     /// How many marks, images and edits have been counted against [`MAX_MARKS`].
     mark_count: usize,
@@ -84,6 +84,7 @@ enum Cleaning {
     Pictures,
     /// Our notes too, where the frontend has folded the whole chat into one turn.
     FoldedChat,
+    /// Our addresses and image data too, and inside code as well. This is for side requests.
     Everything,
 }
 
@@ -364,7 +365,7 @@ impl History {
     }
 }
 
-/// The blank line after a note is ours too.
+/// Where a mark ends, counting the blank line that we write after a note.
 pub(super) fn end_of_mark(text: &str, range: &Range<usize>, mark: &Mark) -> usize {
     let has_blank_line = matches!(mark, Mark::Clip | Mark::Note)
         && cut(text, range.end..text.len()).starts_with('\n');

@@ -21,7 +21,7 @@ pub enum Intent {
     Structured,
     /// `/image TEXT`: the model writes the prompt, and any options hold as they were typed. Failing that, it is taken for a `/draw`.
     Image(char, Typed),
-    /// `/draw TEXT`, which needs no model. Each of these has the sign that it was typed with.
+    /// `/draw TEXT`, which needs no model. Here and in `Image`, the `char` is the sign that was typed: `/` or `!`.
     Draw(char, Typed),
 }
 

@@ -10,12 +10,12 @@ use crate::{
 #[derive(Clone, Default)]
 pub(super) struct Ledger {
     pub pictures: Vec<Entry>,
-    /// See [`gist`].
+    /// The [`gist`] of each order that was drawn.
     orders: HashSet<String>,
     pub seeds: Vec<u64>,
     /// The arguments of the calls that failed.
     pub failed: HashSet<String>,
-    /// The last new picture that was asked for has failed, so "it" means nothing.
+    /// The last new picture that was asked for has failed, so an edit of the latest picture is refused.
     pub lacks_latest: bool,
     /// Somebody has stopped a job in ComfyUI, so no further one is started.
     pub was_interrupted: bool,

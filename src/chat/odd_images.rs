@@ -8,7 +8,7 @@ use crate::{
     wire::json::Text,
 };
 
-/// By their places among the history's images: each as a JPEG's data URL, or None if we cannot read it either.
+/// Maps the index of each odd image in the history to a JPEG's data URL, or to None if we cannot read it either.
 pub(super) type Converted = BTreeMap<usize, Option<String>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,7 +36,7 @@ pub(super) fn oddity(image: &Image) -> Option<Oddity> {
     }
 }
 
-/// This decodes each of them, so it belongs off the thread that serves.
+/// Converts the odd ones among `images`. This decodes each, so it must not run on the thread that serves.
 pub(super) fn convert(images: &[Image]) -> Converted {
     let as_jpeg = |image: &Image| {
         let picture = Picture::from_data_url(&Text::new(&image.url).decode()).ok()?;

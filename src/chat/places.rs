@@ -4,7 +4,7 @@
 const LATEST: [&str; 4] = ["latest", "last", "current", "recent"];
 const ORDINALS: [&str; 5] = ["first", "second", "third", "fourth", "fifth"];
 
-/// Both count from 1.
+/// A picture's place among those of a conversation, counted from 1 at either end.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Place {
     FromStart(usize),

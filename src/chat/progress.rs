@@ -4,8 +4,9 @@ use std::time::{Duration, Instant};
 
 use crate::{comfy, draw::Progress};
 
-/// The most lines about places and steps in a row, unless they come this slowly.
+/// The most lines in a row about a job's place in the queue and its steps.
 const MOST_COUNTING_LINES: usize = 8;
+/// After this long without a line, a job's report gets one even beyond that limit.
 const SLOW: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
@@ -15,7 +16,7 @@ pub(super) struct Narrator {
     counting_lines: usize,
 }
 
-/// Steps count by the quarter.
+/// The report with its step rounded down to a quarter of the job, so that steps within a quarter compare equal.
 fn gist(progress: Progress) -> Progress {
     match progress {
         Progress::Job(comfy::Progress::Step(step, steps)) => Progress::Job(comfy::Progress::Step(

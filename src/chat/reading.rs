@@ -128,6 +128,7 @@ pub(super) enum Showing {
     WithACall,
 }
 
+/// Reads one response, streamed or whole, into the output.
 pub(super) struct Reading<'r> {
     pub conversation: &'r Conversation,
     pub showing: Showing,
@@ -259,7 +260,7 @@ impl Reading<'_> {
         let output = &mut *self.output;
         let mut kept_alive = None;
         loop {
-            // A silence is ours to fill only if it may be ours that there is one.
+            // Keep-alives are sent only while we may be the cause of a silence: we hold frames, or may drop some.
             let keeps_alive = !relay.is_done()
                 && (relay.is_holding() || output.answer.author() != Author::Upstream);
             if kept_alive != Some(keeps_alive) {
@@ -291,6 +292,7 @@ impl Reading<'_> {
         }
     }
 
+    /// The refusal for an error that came in a stream, with the rest of the stream if that ends within a second.
     async fn refused(self, error: String, mut rest: Vec<u8>, body: impl ResponseBody) -> Stop {
         self.output.flush();
         if let Ok(Ok(more)) = timeout(

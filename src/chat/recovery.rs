@@ -2,7 +2,7 @@
 
 use crate::upstream::refusal::{Cause, ImageFault};
 
-/// Beside one with converted images.
+/// The most attempts at one round. A round that tries converted images gets one more.
 const MAX_ATTEMPTS: usize = 4;
 
 /// Which of the client's images are sent.
@@ -55,8 +55,9 @@ pub struct Plan {
 pub struct Removable {
     pub all: usize,
     pub outside_user_turns: usize,
-    /// Those that are neither PNG nor JPEG, and that we can read or cannot.
+    /// Those that are neither PNG nor JPEG, in a format that we can read.
     pub convertible: usize,
+    /// Those in a format that we cannot read either.
     pub unknown: usize,
 }
 
@@ -218,7 +219,7 @@ impl Recovery {
             return Some(refused);
         }
         let mut options = self.options(refused, cause);
-        // What the words point at is not in the request, so they were misread.
+        // If the request has nothing to leave out for this cause, the refusal was misread.
         let is_misread = options.is_empty()
             && !matches!(cause, Cause::Final | Cause::ContextFull | Cause::CallFailed);
         let is_guess = cause == Cause::Unknown || is_misread;

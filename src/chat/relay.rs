@@ -13,6 +13,7 @@ use crate::{
     wording::user::{LOADING, WRITING_CALL},
 };
 
+/// Why a stream cannot be relayed any further.
 #[derive(Debug)]
 pub enum Fault {
     /// An error came in place of any output. `rest` is what has come of the stream from that frame on.
@@ -40,7 +41,8 @@ enum Told {
     Calling,
 }
 
-/// Frames reach the answer in the order in which they came, so one that is held holds all that follow it.
+/// Relays one round's stream. Frames reach the answer in the order in which they came, so one that is held holds all
+/// that follow it.
 pub struct Relay {
     framer: Framer,
     decoder: Box<dyn Decoder>,

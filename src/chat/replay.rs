@@ -24,7 +24,7 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    /// `text` stands for the exchange's own.
+    /// The exchange as messages for the upstream, with `text` in place of its own.
     pub(super) fn messages(&self, text: &str, past: Past, model: &str) -> Vec<Message<'_>> {
         if past == Past::Calls {
             return as_calls(text, self.calls.iter().collect(), &self.origin, model);
@@ -119,8 +119,8 @@ impl<'a> Replayer<'a> {
         if let Some(content) = &answer.content {
             let (rounds, mut rest) = self.regroup(content);
             for round in rounds {
-                // The client has run the rounds' reasoning together, and this part is going back to its round. A turn
-                // with calls of the client's keeps it too, since DeepSeek demands it there.
+                // The client has joined the reasoning of all rounds, so take off the part that is replayed with this
+                // round. A turn with calls of the client's keeps it all, since DeepSeek demands it there.
                 for (field, thought) in &mut edit.thoughts {
                     if let Some(later) = thought
                         .trim_start()

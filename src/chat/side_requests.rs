@@ -13,6 +13,7 @@ use crate::{
 /// How near the end of the last message a paragraph must begin to be read as a prompt of its own.
 const NEAR_THE_END: usize = 8 * 1024;
 
+/// One entry of `side_requests.toml`, whose head explains the fields.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Rule {
@@ -23,7 +24,8 @@ struct Rule {
     unstreamed: bool,
 }
 
-/// It is asked about every request, so it compares text as JSON has it, and decodes nothing.
+/// The rules by which side requests are known. They are tried on every request, so they compare JSON-escaped text and
+/// decode nothing.
 pub struct SideRequests {
     rules: Vec<Rule>,
     /// Each spelling of each opening, with the index of its rule. A rule with no opening has an empty one.

@@ -129,7 +129,7 @@ impl<'c> Gallery<'c> {
         }
     }
 
-    /// Those that the order names, or else those of the latest message that has any.
+    /// The pictures that the order names, or else those of the latest message that has any.
     pub(super) fn for_edit(&self, order: &Order) -> Result<Found, String> {
         let means_latest = match &order.pictures[..] {
             [] => true,
@@ -188,7 +188,7 @@ impl<'c> Gallery<'c> {
         })
     }
 
-    /// After a failed drawing, "it" is a picture that does not exist.
+    /// Refuses to edit the latest picture after a failed drawing, since the user means the one that was never drawn.
     fn refuse_after_failure(&self) -> Result<(), String> {
         let has_drawn_since = !self.ledger.pictures.is_empty();
         if self.ledger.lacks_latest
@@ -252,7 +252,7 @@ impl<'c> Gallery<'c> {
             .collect())
     }
 
-    /// A link gives the right to a picture, so it may be one of another chat's.
+    /// The picture that a link, a nickname or a place names. Whoever has a link may use its picture, even one of another chat.
     fn named(&self, name: &str, writer: Writer) -> Result<Candidate, String> {
         let linked = Id::in_url(name);
         let name = name.to_lowercase();

@@ -1,8 +1,9 @@
 //! The `Name: ` that role-playing frontends put before what somebody says.
 
+/// A name has fewer bytes than this.
 const LONGEST: usize = 64;
 const MOST_WORDS: usize = 5;
-/// Words that introduce a quotation in the same way.
+/// Words that stand before a colon to introduce a quotation, and are no names.
 const LABELS: [&str; 12] = [
     "example",
     "usage",

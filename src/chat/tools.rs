@@ -91,7 +91,7 @@ impl<'c> Tools<'c> {
         Some(batch.settle(results, new_pictures, &self.services.config.draw))
     }
 
-    /// Returns the tool result.
+    /// Promises one drawing and enters it in `ledger`. Returns the tool result that it will have.
     fn promise(
         &self,
         commission: &mut Commission,
@@ -113,8 +113,8 @@ impl<'c> Tools<'c> {
         Some(commission.promise.insert(promise).tool_result())
     }
 
-    /// The pictures that an edit means. The commission gets them, unless one is of this answer's or the user must first be
-    /// told something.
+    /// The outlines of the pictures that an edit means. The pictures are also put in the commission, so that it can start
+    /// early, unless one was drawn in this answer, or the edit has a mask or a warning for the user.
     async fn foresee_sources(
         &self,
         commission: &mut Commission,
@@ -155,7 +155,7 @@ impl<'c> Tools<'c> {
         for task in &mut batch.tasks {
             match task {
                 Task::Draw(commission) => *task = Task::Started(self.start(mem::take(commission))),
-                // What it has waited for so far is this answer's own early rounds.
+                // So far it has waited only for this answer's own early rounds, which is not worth reporting.
                 Task::Started(drawing) => drawing.skip_report(),
                 _ => {}
             }
@@ -195,7 +195,7 @@ impl<'c> Tools<'c> {
         })
     }
 
-    /// Returns the tool result.
+    /// Does what one call needs, and returns its tool result.
     async fn carry_out(
         &mut self,
         task: Task,
@@ -309,7 +309,7 @@ impl<'c> Tools<'c> {
         }
     }
 
-    /// Returns the tool result.
+    /// Stores and shows a drawing's pictures, enters them in the ledger, and returns the tool result.
     async fn deliver(
         &mut self,
         finished: &Finished,
@@ -345,7 +345,7 @@ impl<'c> Tools<'c> {
         result
     }
 
-    /// Returns the tool result.
+    /// Tells the user why a call failed, notes that in the ledger, and returns the tool result.
     fn report_failure(&mut self, error: &draw::Error, call: &Call, output: &mut Output) -> String {
         let why = error.to_string();
         self.ledger.failed.insert(call.arguments.clone());

@@ -102,7 +102,7 @@ fn has_sign_before(text: &[u8], words: &[&[u8]]) -> bool {
     })
 }
 
-/// Like [`may_hold_command`], for `/image` alone. It is asked of every turn, and so is quick on any text.
+/// Like [`may_hold_command`], for `/image` alone. It runs on every user turn, so it must be quick on any text.
 pub fn may_ask_for_image(text: Text) -> bool {
     static WORD: LazyLock<Finder> = LazyLock::new(|| Finder::new("image "));
     let escaped = text.escaped();

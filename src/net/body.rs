@@ -74,7 +74,8 @@ where
     Ok(charge.attach(whole))
 }
 
-/// The steps are counted back from the expected size, so that the last one copies only a small part of the body.
+/// The capacity of a buffer that must hold `size` bytes. Capacities are counted back from the expected size, so that the
+/// last growth copies only a small part of the body.
 fn capacity_for(size: usize, expected: usize) -> usize {
     let mut capacity = expected.max(size);
     while capacity / GROWTH >= size {

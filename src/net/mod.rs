@@ -33,7 +33,7 @@ pub fn client(server: &Endpoint) -> reqwest::ClientBuilder {
         .retry(reqwest::retry::never())
         .connect_timeout(CONNECT_LIMIT)
         .pool_max_idle_per_host(0);
-    // The default would drop an upload to a server that reads nothing for 30 s, as one that is loading does not.
+    // The default would drop an upload to a server that reads nothing for 30 s, which happens while it loads a model.
     #[cfg(target_os = "linux")]
     let builder = builder.tcp_user_timeout(None);
     // Loading the system's certificates fails where there are none, and plain HTTP needs none.

@@ -82,7 +82,7 @@ struct Shared {
     /// The upstream's headers, if it was the upstream that opened the response.
     headers: Option<Box<HeaderMap>>,
     medium: Medium,
-    /// What is to be sent next. A token is mostly alone, and here it needs no visit to the queue's memory.
+    /// What is to be sent next. It is kept out of `later` because there is mostly just one token, which then needs no queue.
     first: Option<Bytes>,
     later: VecDeque<Bytes>,
     /// When a keep-alive is next due, if they are on.
@@ -146,15 +146,15 @@ impl Outlet {
         self.shared().is_open = true;
     }
 
-    /// Opens the response if need be.
+    /// Queues bytes for the client, which opens the response unless they are empty.
     pub fn put(&self, bytes: Bytes) {
         if !bytes.is_empty() {
             self.shared().put(bytes);
         }
     }
 
-    /// Fills every silence from now on. A response that is not open yet is opened so after `wait`, and until then can
-    /// still have another status.
+    /// Fills every silence from now on. If the response is not open yet, the first keep-alive opens it after `wait`, and
+    /// until then it can still have another status.
     pub fn keep_alive(&self, medium: Medium, wait: Duration) {
         let mut shared = self.shared();
         let due = Instant::now() + if shared.is_open { medium.pace() } else { wait };

@@ -56,7 +56,7 @@ impl Runs {
     }
 }
 
-/// The values handed in must come from `source`, and must not overlap.
+/// The edits to one document. The values handed in must come from `source`, and must not overlap.
 pub struct Splices<'a> {
     source: &'a Bytes,
     edits: Vec<(Range<usize>, Bytes)>,

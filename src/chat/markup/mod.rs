@@ -19,7 +19,7 @@ use crate::{
 /// The most marks in one request. Each costs far more than its bytes, so a scan stops just past this number.
 pub const MAX_MARKS: usize = 20_000;
 
-/// A range in a mark is one of the scanned text.
+/// Something of ours, or image data, in a text. Its ranges are byte offsets in that text.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Mark {
     /// A picture of ours, with the link that we put under it.
@@ -40,6 +40,7 @@ pub enum Mark {
     Progress,
 }
 
+/// How a picture of ours stands in a text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Appearance {
     /// As we deliver it.
@@ -78,7 +79,7 @@ fn has_word_before<const N: usize>(text: &[u8], word: &Finder, endings: [&[u8]; 
     })
 }
 
-/// A part of `text`; empty for a range that is not one of its own.
+/// A part of `text`; empty if the range is out of bounds or splits a character.
 pub fn cut(text: &str, range: Range<usize>) -> &str {
     text.get(range).unwrap_or_default()
 }
@@ -191,7 +192,7 @@ fn add_line(marks: &mut Marks, range: Range<usize>, mark: Mark) {
     }
 }
 
-/// Thinking that holds nothing but our progress goes with it.
+/// Widens each progress mark over the tags of the thinking around it, if that holds nothing else.
 fn take_in_empty_thoughts(text: &str, marks: &mut Marks) {
     for (range, _) in marks.iter_mut().filter(|(_, mark)| *mark == Mark::Progress) {
         let before = cut(text, 0..range.start).trim_end_matches('\n');

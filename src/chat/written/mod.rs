@@ -35,7 +35,7 @@ enum Found {
 #[derive(Default)]
 pub(super) struct CallFinder {
     names: Vec<&'static str>,
-    /// A bit for each ASCII byte that a call can begin with. Every token is held against this.
+    /// A bit for each ASCII byte that a call can begin with. Every byte of the text is checked against it.
     openers: u128,
     /// What the client shows before the text.
     lead_in: String,

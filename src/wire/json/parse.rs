@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use super::{ESCAPED, Error, MAX_VALUES, Node, Shape, Span, Text, fingerprint};
 
-/// A value costs 24 bytes however short its text. Past the first of them, a document must have this many bytes for each,
+/// A value costs 24 bytes however short its text. Past [`FREE_VALUES`], a document must have this many bytes for each,
 /// so that it never takes more than a few times its size. Only junk is denser.
 const BYTES_FOR_A_VALUE: usize = 6;
 const FREE_VALUES: usize = 10_000;
@@ -65,7 +65,7 @@ impl Builder<'_> {
     }
 }
 
-/// Reads one value, of which `node` has the key so far.
+/// Reads one value. `node` comes with only its key filled in.
 struct Reader<'r, 'a> {
     builder: &'r mut Builder<'a>,
     node: Node,
