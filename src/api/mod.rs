@@ -10,6 +10,7 @@ mod reasoning;
 mod request;
 pub mod responses;
 mod usage;
+mod writing;
 
 use std::sync::Arc;
 

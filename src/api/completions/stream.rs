@@ -7,7 +7,7 @@ use super::{ANSWER, first_choice, new_id, write_call, write_finish, write_usage}
 use crate::{
     api::{
         self, Activity, Close, Drawn, EndedBy, Finish, Frame, FrameKind, Keep, Reasoning, ToolCall,
-        Writer, dialect::in_pieces,
+        Writer, writing::in_pieces,
     },
     wire::{
         json::{self, Document, Json, quote},

@@ -9,7 +9,7 @@ use super::{FIGURES, LINE, plain_error, write_calls};
 use crate::{
     api::{
         Close, EndedBy, Finish, Frame, Framing, Keep, Reasoning, ToolCall, Writer,
-        dialect::in_pieces,
+        writing::in_pieces,
     },
     wire::json::{self, Document, Json, quote},
 };

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{message_item, new_id, text_part};
 use crate::{
-    api::{Framing, dialect::in_pieces},
+    api::{Framing, writing::in_pieces},
     wire::{
         frames::MAX_EVENT,
         json::{Json, quote},
