@@ -7,12 +7,10 @@ use super::{ANSWER, first_choice, new_id, write_call, write_finish, write_usage}
 use crate::{
     api::{
         self, Activity, Close, Drawn, EndedBy, Finish, Frame, FrameKind, Keep, Reasoning, ToolCall,
-        Writer, writing::in_pieces,
+        Writer,
+        writing::{array_if_any, in_pieces, on_one_line, with_data},
     },
-    wire::{
-        json::{self, Document, Json, quote},
-        sse,
-    },
+    wire::json::{Json, quote},
 };
 
 /// SDKs need one id and one role in a stream, so this remembers the first of each that went out.
@@ -54,20 +52,13 @@ impl StreamWriter {
                 Some(piece.with(&[("index", Some(&(*number)?.to_string()))]))
             })
             .collect();
-        let calls = format!("[{}]", pieces.join(","));
+        let calls = array_if_any(&pieces);
         let text = keep
             .text
             .as_deref()
             .filter(|text| !text.is_empty())
             .map(quote);
-        let mut changes = vec![(
-            "tool_calls",
-            if pieces.is_empty() {
-                None
-            } else {
-                Some(calls.as_str())
-            },
-        )];
+        let mut changes = vec![("tool_calls", calls.as_deref())];
         if self.has_role {
             changes.push(("role", None));
         }
@@ -168,12 +159,12 @@ impl Writer for StreamWriter {
         self.out.extend_from_slice(raw);
         self.has_role |= frame.is_opening;
         if self.id.is_none() && frame.kind == FrameKind::Chunk {
-            with_chunk(raw, |chunk| self.adopt_identity(chunk));
+            with_data(raw, &ANSWER, |chunk| self.adopt_identity(chunk));
         }
     }
 
     fn rewrite(&mut self, raw: &[u8], keep: &Keep, ended_by: EndedBy) {
-        with_chunk(raw, |chunk| {
+        with_data(raw, &ANSWER, |chunk| {
             self.adopt_identity(chunk);
             let choice = first_choice(chunk);
             let rewritten = match choice.zip(choice.and_then(|choice| choice.get("delta"))) {
@@ -184,8 +175,7 @@ impl Writer for StreamWriter {
                 None => None,
             };
             if let Some(rewritten) = rewritten {
-                // Between JSON's tokens a line break means nothing, and in an event it would.
-                self.event(&rewritten.replace(['\n', '\r'], " "));
+                self.event(&on_one_line(&rewritten));
             }
         });
     }
@@ -234,13 +224,5 @@ impl Writer for StreamWriter {
             Err(error) => self.event(&error.to_string()),
         }
         self.take()
-    }
-}
-
-fn with_chunk(raw: &[u8], work: impl FnOnce(Json)) {
-    if let sse::Event::Data(data) = sse::Event::read(&json::lossy(raw))
-        && let Ok(chunk) = Document::parse(data.as_bytes(), &ANSWER)
-    {
-        work(chunk.root());
     }
 }

@@ -9,7 +9,7 @@ use super::{FIGURES, LINE, plain_error, write_calls};
 use crate::{
     api::{
         Close, EndedBy, Finish, Frame, Framing, Keep, Reasoning, ToolCall, Writer,
-        writing::in_pieces,
+        writing::{array_if_any, in_pieces},
     },
     wire::json::{self, Document, Json, quote},
 };
@@ -95,16 +95,9 @@ fn fit_message(message: Json, keep: &Keep) -> (String, bool) {
             Some(call.with(&[("function", Some(&function))]))
         });
     let calls: Vec<String> = numbered.collect();
-    let list = format!("[{}]", calls.join(","));
+    let list = array_if_any(&calls);
     let text = keep.text.as_deref().map(quote);
-    let mut changes = vec![(
-        "tool_calls",
-        if calls.is_empty() {
-            None
-        } else {
-            Some(list.as_str())
-        },
-    )];
+    let mut changes = vec![("tool_calls", list.as_deref())];
     changes.extend(text.as_deref().map(|text| ("content", Some(text))));
     let has_text = keep
         .text

@@ -5,7 +5,10 @@ use serde_json::{Value, json};
 
 use super::{message_item, new_id, text_part};
 use crate::{
-    api::{Framing, writing::in_pieces},
+    api::{
+        Framing,
+        writing::{in_pieces, on_one_line},
+    },
     wire::{
         frames::MAX_EVENT,
         json::{Json, quote},
@@ -84,14 +87,13 @@ impl Transcript {
     pub(super) fn relay(&mut self, event: Json, index: Option<usize>) {
         let sequence = self.sequence.to_string();
         let place = index.map(|index| index.to_string());
-        let kind = event.text_at("type").decode().replace(['\n', '\r'], " ");
+        let kind = on_one_line(&event.text_at("type").decode());
         let mut changes = vec![("sequence_number", Some(sequence.as_str()))];
         changes.extend(place.as_deref().map(|place| ("output_index", Some(place))));
         if kind.contains("reasoning_text") && event.get("content_index").is_none() {
             changes.push(("content_index", Some("0")));
         }
-        // Between JSON's tokens a line break means nothing, and in an event it would.
-        self.write(&kind, &event.with(&changes).replace(['\n', '\r'], " "));
+        self.write(&kind, &on_one_line(&event.with(&changes)));
     }
 
     pub(super) fn note_event(&mut self, event: Json) {

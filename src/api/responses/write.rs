@@ -17,12 +17,9 @@ use super::{
 use crate::{
     api::{
         Close, Drawn, EndedBy, Frame, FrameKind, Framing, Keep, Reasoning, Request, ToolCall,
-        Writer,
+        Writer, writing::with_data,
     },
-    wire::{
-        json::{self, Document, Json},
-        sse,
-    },
+    wire::json::Json,
 };
 
 /// A response is created, queued and in progress.
@@ -68,14 +65,6 @@ struct RoundState {
     had_whole_reasoning: bool,
 }
 
-fn with_event(raw: &[u8], work: impl FnOnce(Json)) {
-    if let sse::Event::Data(data) = sse::Event::read(&json::lossy(raw))
-        && let Ok(event) = Document::parse(data.as_bytes(), &EVENT)
-    {
-        work(event.root());
-    }
-}
-
 /// None for anything but an object.
 fn object_of(value: Json) -> Option<Value> {
     let object: Map<String, Value> = serde_json::from_slice(value.raw()).ok()?;
@@ -111,7 +100,7 @@ impl ResponseWriter {
     fn open(&mut self) {
         if !std::mem::replace(&mut self.has_opened, true) {
             for raw in std::mem::take(&mut self.put_off) {
-                with_event(&raw, |event| {
+                with_data(&raw, &EVENT, |event| {
                     self.envelope.take_in(object_at(event, "response"))
                 });
             }
@@ -131,7 +120,7 @@ impl ResponseWriter {
     }
 
     fn pass_event(&mut self, raw: &[u8]) {
-        with_event(raw, |event| {
+        with_data(raw, &EVENT, |event| {
             let is_first = self.may_draw && !self.has_opened && Step::of(event) == Step::Opening;
             if is_first && event.get("sequence_number").is_none() {
                 self.hand = self.hand.max(Hand::Numbers);
@@ -324,7 +313,9 @@ impl Writer for ResponseWriter {
 
     fn rewrite(&mut self, raw: &[u8], keep: &Keep, ended_by: EndedBy) {
         self.hand = Hand::Content;
-        with_event(raw, |event| self.restate(event, Some(keep), ended_by));
+        with_data(raw, &EVENT, |event| {
+            self.restate(event, Some(keep), ended_by)
+        });
     }
 
     fn keep_body(&mut self, body: Bytes) {
