@@ -76,6 +76,18 @@ fn first_choice(answer: Json) -> Option<Json> {
         .filter(|choice| choice.number_at("index").is_none_or(|index| index == 0))
 }
 
+/// The answer's list of choices, with `first` in the place of its first.
+fn choices_with_first(answer: Json, first: String) -> String {
+    let mut choices = vec![first];
+    choices.extend(
+        answer
+            .items("choices")
+            .skip(1)
+            .map(|other| other.raw_text().into_owned()),
+    );
+    format!("[{}]", choices.join(","))
+}
+
 fn read_finish(reason: &str) -> Finish {
     match reason {
         "stop" => Finish::Stop,

@@ -3,7 +3,9 @@
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use super::{ANSWER, first_choice, new_id, write_call, write_finish, write_usage};
+use super::{
+    ANSWER, choices_with_first, first_choice, new_id, write_call, write_finish, write_usage,
+};
 use crate::{
     api::{
         self, Activity, Close, Drawn, EndedBy, Finish, Frame, FrameKind, Keep, Reasoning, ToolCall,
@@ -84,15 +86,7 @@ impl StreamWriter {
             in_choice.push(("finish_reason", Some("null")));
             in_chunk.push(("usage", None));
         }
-        let others = chunk
-            .items("choices")
-            .skip(1)
-            .map(|other| other.raw_text().into_owned());
-        let choices: Vec<String> = [choice.with(&in_choice)]
-            .into_iter()
-            .chain(others)
-            .collect();
-        let choices = format!("[{}]", choices.join(","));
+        let choices = choices_with_first(chunk, choice.with(&in_choice));
         let id = self.id.as_ref().map(Value::to_string);
         in_chunk.push(("choices", Some(choices.as_str())));
         in_chunk.extend(id.as_deref().map(|id| ("id", Some(id))));

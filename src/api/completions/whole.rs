@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use super::{ANSWER, new_id, write_call, write_finish, write_usage};
+use super::{ANSWER, choices_with_first, new_id, write_call, write_finish, write_usage};
 use crate::{
     api::{self, Close, Finish, Reasoning, ToolCall, Writer},
     wire::json::{self, Document, quote},
@@ -64,18 +64,7 @@ impl WholeWriter {
             ("message", Some(&message)),
             ("finish_reason", Some(&quote(write_finish(finish)))),
         ]);
-        let others = root
-            .items("choices")
-            .skip(1)
-            .map(|other| other.raw_text().into_owned());
-        let choices = format!(
-            "[{}]",
-            [first]
-                .into_iter()
-                .chain(others)
-                .collect::<Vec<_>>()
-                .join(",")
-        );
+        let choices = choices_with_first(root, first);
         let mut changes = vec![("choices", Some(choices.as_str()))];
         changes.extend(
             extras
