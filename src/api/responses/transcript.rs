@@ -22,6 +22,24 @@ pub(super) enum Flow {
     Progress,
 }
 
+impl Flow {
+    /// The member of an item that lists its parts.
+    fn list_name(self) -> &'static str {
+        match self {
+            Self::Message => "content",
+            Self::Progress => "summary",
+        }
+    }
+
+    /// The member of an event that says which of those parts it is about.
+    fn index_name(self) -> &'static str {
+        match self {
+            Self::Message => "content_index",
+            Self::Progress => "summary_index",
+        }
+    }
+}
+
 /// The item that text is being added to.
 struct Open {
     flow: Flow,
@@ -191,18 +209,15 @@ impl Transcript {
             .open
             .take_if(|open| open.flow == flow)
             .unwrap_or_else(|| self.begin_text(flow, id));
-        let (kind, part_name, more) = match flow {
-            Flow::Message => (
-                "response.output_text.delta",
-                "content_index",
-                r#","logprobs":[]"#,
-            ),
-            Flow::Progress => ("response.reasoning_summary_text.delta", "summary_index", ""),
+        let (kind, more) = match flow {
+            Flow::Message => ("response.output_text.delta", r#","logprobs":[]"#),
+            Flow::Progress => ("response.reasoning_summary_text.delta", ""),
         };
+        let index_name = flow.index_name();
         for piece in in_pieces(text) {
             // This is written for every token, so it does without a tree of values.
             let data = format!(
-                r#"{{"type":"{kind}","sequence_number":{},"item_id":{},"output_index":{},"{part_name}":{},"delta":{}{more}}}"#,
+                r#"{{"type":"{kind}","sequence_number":{},"item_id":{},"output_index":{},"{index_name}":{},"delta":{}{more}}}"#,
                 self.sequence,
                 self.items[open.index].value["id"],
                 open.index,
@@ -264,20 +279,12 @@ impl Transcript {
     fn about_part(&self, open: &Open) -> Value {
         let mut members =
             json!({"item_id": self.items[open.index].value["id"], "output_index": open.index});
-        members[if open.flow == Flow::Message {
-            "content_index"
-        } else {
-            "summary_index"
-        }] = open.part.into();
+        members[open.flow.index_name()] = open.part.into();
         members
     }
 
     fn store_part(&mut self, open: &Open) {
-        let list = if open.flow == Flow::Message {
-            "content"
-        } else {
-            "summary"
-        };
+        let list = open.flow.list_name();
         if let Some(Value::Array(parts)) = self.items[open.index].value.get_mut(list) {
             parts.push(open.as_part());
         }
