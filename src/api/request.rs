@@ -78,6 +78,13 @@ impl Settings {
             picture_tool: None,
         }
     }
+
+    /// Whether the client has forced a call to the API's own tool for pictures.
+    pub(super) fn forces_picture(&self) -> bool {
+        self.picture_tool
+            .as_ref()
+            .is_some_and(|tool| tool.is_forced)
+    }
 }
 
 /// What a client has set on the API's own tool for pictures.

@@ -169,18 +169,15 @@ fn edit_tools(splices: &mut Splices, request: &Request, edits: &Edits) {
     } else {
         messages::add_tools(splices, root, &ours);
     }
-    let was_forced = request
-        .settings
-        .picture_tool
-        .as_ref()
-        .is_some_and(|tool| tool.is_forced);
     match edits.forced_tool {
         Some(name) => splices.set(
             root,
             "tool_choice",
             [json!({"type": "function", "name": name}).to_string().into()],
         ),
-        None if was_forced => splices.set(root, "tool_choice", ["\"auto\"".into()]),
+        None if request.settings.forces_picture() => {
+            splices.set(root, "tool_choice", ["\"auto\"".into()])
+        }
         None => {}
     }
 }

@@ -71,14 +71,9 @@ pub(super) fn read(
             ..read_picture_tool(tool)?
         });
     }
-    let format = request.get("text").and_then(|text| text.get("format"));
-    let is_forced = settings
-        .picture_tool
-        .as_ref()
-        .is_some_and(|tool| tool.is_forced);
     let choice = request
         .get("tool_choice")
-        .filter(|choice| !choice.is("\"auto\"") && !is_forced);
+        .filter(|choice| !choice.is("\"auto\"") && !settings.forces_picture());
     let may_choose_picture_tool =
         choice.is_some_and(|choice| !choice.is("\"none\"") && choice.get("name").is_none());
     if settings.picture_tool.is_some() && may_choose_picture_tool {
@@ -93,6 +88,7 @@ pub(super) fn read(
         || request.get("tools").is_some_and(|tools| !tools.is_array())
         || (listed.is_some() && runner == PictureToolRunner::Upstream)
         || settings.bypasses_us;
+    let format = request.get("text").and_then(|text| text.get("format"));
     if format.is_some_and(|format| !format.text_at("type").is("text")) {
         settings.room = Room::Nothing;
     } else if bars_tools {
