@@ -4,8 +4,6 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-const BLOCKS: &str = "reasoning_details";
-
 /// A field that holds reasoning as text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ThoughtField {
@@ -42,7 +40,8 @@ impl ThoughtField {
 pub struct Reasoning(pub(super) Map<String, Value>);
 
 impl Reasoning {
-    pub(super) const BLOCKS: &str = BLOCKS;
+    /// The field that holds reasoning as a list of blocks.
+    pub(super) const BLOCKS: &str = "reasoning_details";
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
@@ -77,7 +76,7 @@ impl Reasoning {
         for block in serde_json::from_slice::<Vec<Value>>(raw).unwrap_or_default() {
             if let Value::Array(blocks) = self
                 .0
-                .entry(BLOCKS)
+                .entry(Self::BLOCKS)
                 .or_insert_with(|| Value::Array(Vec::new()))
             {
                 add_block(blocks, block);
@@ -102,7 +101,7 @@ impl Reasoning {
     pub fn rename_call(&mut self, old: &str, new: &str) {
         let blocks = self
             .0
-            .get_mut(BLOCKS)
+            .get_mut(Self::BLOCKS)
             .and_then(Value::as_array_mut)
             .into_iter()
             .flatten();
