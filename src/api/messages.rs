@@ -78,7 +78,7 @@ impl Turns {
 }
 
 /// A part of a message's new content.
-pub(super) enum Piece<'a> {
+pub(super) enum EditedPart<'a> {
     /// A JSON string.
     Text(Bytes),
     /// The client's own text part, which may have fields beside its text.
@@ -89,7 +89,7 @@ pub(super) enum Piece<'a> {
     Other(Bytes),
 }
 
-impl Piece<'_> {
+impl EditedPart<'_> {
     pub(super) fn quoted(&self) -> Option<&Bytes> {
         match self {
             Self::Text(quoted) | Self::TextPart { quoted, .. } => Some(quoted),
@@ -99,12 +99,16 @@ impl Piece<'_> {
 }
 
 /// The content of a turn that is not the assistant's, once it is edited. `body` is the request's.
-pub(super) fn edited_pieces<'a>(body: &Bytes, turn: Turn, edit: &PromptEdit<'a>) -> Vec<Piece<'a>> {
-    let new_text = |text: &str| Piece::Text(quote(text).into());
-    let mut pieces = Vec::new();
+pub(super) fn edited_parts<'a>(
+    body: &Bytes,
+    turn: Turn,
+    edit: &PromptEdit<'a>,
+) -> Vec<EditedPart<'a>> {
+    let new_text = |text: &str| EditedPart::Text(quote(text).into());
+    let mut parts = Vec::new();
     if let Some(attachment) = edit.attachment {
-        pieces.extend([
-            Piece::NewImage(attachment.data_url),
+        parts.extend([
+            EditedPart::NewImage(attachment.data_url),
             new_text(attachment.caption),
         ]);
     }
@@ -113,30 +117,30 @@ pub(super) fn edited_pieces<'a>(body: &Bytes, turn: Turn, edit: &PromptEdit<'a>)
     for (index, (value, part)) in turn.raw_parts().enumerate() {
         let raw = body.slice(value.range());
         match part {
-            Part::Text(old) => pieces.push(match new_texts.next_if(|(place, _)| *place == index) {
+            Part::Text(old) => parts.push(match new_texts.next_if(|(place, _)| *place == index) {
                 Some((_, text)) => new_text(text),
-                None if value.is_object() => Piece::TextPart {
+                None if value.is_object() => EditedPart::TextPart {
                     raw,
                     quoted: body.slice_ref(old.quoted()),
                 },
-                None => Piece::Text(raw),
+                None => EditedPart::Text(raw),
             }),
             Part::Image(_) => match new_images.next_if(|(place, _)| *place == index) {
-                Some((_, url)) => pieces.extend(url.map(Piece::NewImage)),
-                None => pieces.push(Piece::Other(raw)),
+                Some((_, url)) => parts.extend(url.map(EditedPart::NewImage)),
+                None => parts.push(EditedPart::Other(raw)),
             },
-            Part::Other => pieces.push(Piece::Other(raw)),
+            Part::Other => parts.push(EditedPart::Other(raw)),
         }
     }
-    pieces.extend(edit.note.as_deref().map(new_text));
-    pieces
+    parts.extend(edit.note.as_deref().map(new_text));
+    parts
 }
 
-/// The pieces' texts as one JSON string, with a blank line between them.
-pub(super) fn join_texts(pieces: &[Piece]) -> Vec<Bytes> {
+/// The parts' texts as one JSON string, with a blank line between them.
+pub(super) fn join_texts(parts: &[EditedPart]) -> Vec<Bytes> {
     let mut runs = Runs::default();
     runs.copy("\"");
-    for (place, quoted) in pieces.iter().filter_map(Piece::quoted).enumerate() {
+    for (place, quoted) in parts.iter().filter_map(EditedPart::quoted).enumerate() {
         runs.copy(if place > 0 { "\\n\\n" } else { "" });
         runs.share(quoted, 1..quoted.len() - 1);
     }
@@ -152,27 +156,22 @@ pub(super) struct PartForms {
 }
 
 /// Content that is all text becomes one string, since some servers refuse any list of parts.
-pub(super) fn write_content(pieces: &[Piece], forms: &PartForms) -> Vec<Bytes> {
-    if pieces.iter().all(|piece| piece.quoted().is_some()) {
-        return join_texts(pieces);
+pub(super) fn write_content(parts: &[EditedPart], forms: &PartForms) -> Vec<Bytes> {
+    if parts.iter().all(|part| part.quoted().is_some()) {
+        return join_texts(parts);
     }
     let mut runs = Runs::default();
-    let is_empty_text =
-        |piece: &&Piece| matches!(piece, Piece::Text(quoted) if Text::new(quoted).is_empty());
-    for (place, piece) in pieces
-        .iter()
-        .filter(|piece| !is_empty_text(piece))
-        .enumerate()
-    {
+    let is_empty_text = |part: &&EditedPart| matches!(part, EditedPart::Text(quoted) if Text::new(quoted).is_empty());
+    for (place, part) in parts.iter().filter(|part| !is_empty_text(part)).enumerate() {
         runs.copy(if place > 0 { "," } else { "[" });
-        match piece {
-            Piece::Text(quoted) => {
+        match part {
+            EditedPart::Text(quoted) => {
                 runs.copy(forms.text_opening);
                 runs.add(quoted.clone());
                 runs.copy("}");
             }
-            Piece::NewImage(url) => runs.add((forms.image)(url).to_string()),
-            Piece::TextPart { raw, .. } | Piece::Other(raw) => runs.add(raw.clone()),
+            EditedPart::NewImage(url) => runs.add((forms.image)(url).to_string()),
+            EditedPart::TextPart { raw, .. } | EditedPart::Other(raw) => runs.add(raw.clone()),
         }
     }
     runs.copy("]");
@@ -186,7 +185,7 @@ pub(super) struct MessageForms {
     /// An answer's content, from its new text as a JSON string.
     pub answer_content: fn(Turn, Bytes) -> Vec<Bytes>,
     /// Gives a turn that is not the assistant's its new content.
-    pub set_prompt: fn(&mut Splices, Turn, Vec<Piece>),
+    pub set_prompt: fn(&mut Splices, Turn, Vec<EditedPart>),
 }
 
 /// Makes the edits to the messages and to the tools.
@@ -202,11 +201,9 @@ pub(super) fn edit_messages<'r>(
             TurnEdit::Answer(edit) => {
                 splices.replace(turn.message, edited_answer(turn, edit, forms))
             }
-            TurnEdit::Prompt(edit) => (forms.set_prompt)(
-                &mut splices,
-                turn,
-                edited_pieces(request.body(), turn, edit),
-            ),
+            TurnEdit::Prompt(edit) => {
+                (forms.set_prompt)(&mut splices, turn, edited_parts(request.body(), turn, edit))
+            }
             TurnEdit::Replace(messages) => {
                 splices.replace(turn.message, [(forms.write_all)(messages).into()])
             }

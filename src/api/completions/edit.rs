@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{THOUGHT_FIELDS, write_call};
 use crate::api::{
     Edits, Message, Part, Reasoning, Request, Turn,
-    messages::{self, MessageForms, PartForms, Piece, write_content},
+    messages::{self, EditedPart, MessageForms, PartForms, write_content},
 };
 
 const PARTS: PartForms = PartForms {
@@ -17,8 +17,8 @@ const PARTS: PartForms = PartForms {
 const MESSAGES: MessageForms = MessageForms {
     write_all: |list| messages::joined(list.iter().map(write)),
     answer_content,
-    set_prompt: |splices, turn, pieces| {
-        splices.set(turn.message, "content", write_content(&pieces, &PARTS))
+    set_prompt: |splices, turn, parts| {
+        splices.set(turn.message, "content", write_content(&parts, &PARTS))
     },
 };
 
@@ -45,11 +45,11 @@ fn answer_content(turn: Turn, text: Bytes) -> Vec<Bytes> {
     let others = turn
         .raw_parts()
         .filter(|(_, part)| matches!(part, Part::Other));
-    let mut pieces: Vec<Piece> = others
-        .map(|(part, _)| Piece::Other(Bytes::copy_from_slice(part.raw())))
+    let mut parts: Vec<EditedPart> = others
+        .map(|(part, _)| EditedPart::Other(Bytes::copy_from_slice(part.raw())))
         .collect();
-    pieces.push(Piece::Text(text));
-    write_content(&pieces, &PARTS)
+    parts.push(EditedPart::Text(text));
+    write_content(&parts, &PARTS)
 }
 
 fn write(message: &Message) -> Value {

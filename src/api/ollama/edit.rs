@@ -7,7 +7,7 @@ use super::write_calls;
 use crate::{
     api::{
         Edits, Message, Request, ToolCall, Turn,
-        messages::{self, MessageForms, Piece},
+        messages::{self, EditedPart, MessageForms},
     },
     wire::{
         json::quote,
@@ -35,15 +35,15 @@ pub(super) fn edit(request: &Request, edits: &Edits) -> Vec<Bytes> {
     splices.finish()
 }
 
-fn set_prompt(splices: &mut Splices, turn: Turn, pieces: Vec<Piece>) {
-    splices.set(turn.message, "content", messages::join_texts(&pieces));
-    if turn.images().next().is_none() && pieces.iter().all(|piece| piece.quoted().is_some()) {
+fn set_prompt(splices: &mut Splices, turn: Turn, parts: Vec<EditedPart>) {
+    splices.set(turn.message, "content", messages::join_texts(&parts));
+    if turn.images().next().is_none() && parts.iter().all(|part| part.quoted().is_some()) {
         return;
     }
-    let images = pieces.into_iter().filter_map(|piece| match piece {
-        Piece::NewImage(url) => Some(quote(url.split_once(',')?.1).into()),
-        Piece::Other(image) => Some(image),
-        Piece::Text(_) | Piece::TextPart { .. } => None,
+    let images = parts.into_iter().filter_map(|part| match part {
+        EditedPart::NewImage(url) => Some(quote(url.split_once(',')?.1).into()),
+        EditedPart::Other(image) => Some(image),
+        EditedPart::Text(_) | EditedPart::TextPart { .. } => None,
     });
     splices.set(turn.message, "images", Runs::array(images));
 }

@@ -68,13 +68,13 @@ fn edit_items(splices: &mut Splices, request: &Request, input: Json, edits: &mut
                 }
             }
             TurnEdit::Prompt(edit) => {
-                let pieces = messages::edited_pieces(request.body(), turn, &edit);
+                let parts = messages::edited_parts(request.body(), turn, &edit);
                 let member = if ItemKind::of(turn.message) == ItemKind::Result {
                     "output"
                 } else {
                     "content"
                 };
-                splices.set(turn.message, member, write_content(&pieces, &FORMS));
+                splices.set(turn.message, member, write_content(&parts, &FORMS));
             }
         }
         is_rewritten[index] = true;
@@ -102,7 +102,7 @@ fn edit_items(splices: &mut Splices, request: &Request, input: Json, edits: &mut
 fn as_items(request: &Request, input: Json, edits: &Edits) -> Vec<Bytes> {
     let content = match edits.turns.first() {
         Some((_, TurnEdit::Prompt(edit))) => write_content(
-            &messages::edited_pieces(request.body(), request.turn(0), edit),
+            &messages::edited_parts(request.body(), request.turn(0), edit),
             &FORMS,
         ),
         _ => vec![request.body().slice(input.range())],
