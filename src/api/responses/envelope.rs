@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::{
     OUR_MARK,
-    memory::{Follows, Memory, Remembered, Thing},
+    memory::{Follows, IdKind, Memory, Remembered},
     new_id,
     recall::as_items,
 };
@@ -70,7 +70,7 @@ impl Envelope {
         if let (Some(id), Some(Keeping { memory, key, .. })) = (&self.id, &self.keeping)
             && !memory.is_empty()
         {
-            memory.forget(key.as_ref(), Thing::Response, id);
+            memory.forget(key.as_ref(), IdKind::Response, id);
         }
     }
 
@@ -183,7 +183,7 @@ impl Envelope {
             if let Some(id) = item["id"].as_str() {
                 memory.remember(
                     key,
-                    Thing::Item,
+                    IdKind::Item,
                     id,
                     Remembered {
                         follows: Follows::Nothing,
@@ -196,7 +196,7 @@ impl Envelope {
         let follows = match previous.and_then(|id| serde_json::from_slice::<String>(&id).ok()) {
             None => Follows::Nothing,
             Some(id)
-                if id.contains(OUR_MARK) || memory.recall(key, Thing::Response, &id).is_some() =>
+                if id.contains(OUR_MARK) || memory.recall(key, IdKind::Response, &id).is_some() =>
             {
                 Follows::Ours(id)
             }
@@ -204,7 +204,7 @@ impl Envelope {
         };
         memory.remember(
             key,
-            Thing::Response,
+            IdKind::Response,
             self.id(),
             Remembered {
                 follows,

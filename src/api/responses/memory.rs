@@ -13,14 +13,15 @@ const UNUSED_LIMIT: Duration = Duration::from_secs(24 * 60 * 60);
 /// About what an entry costs beside its items.
 const OVERHEAD: usize = 256;
 
-/// What an id is that of. An id counts only with the key that it was given to, since an upstream's can be easy to guess.
+/// What an id names.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Thing {
+pub(super) enum IdKind {
     Response,
     Item,
 }
 
-type Name = (Option<HeaderValue>, Thing, String);
+/// An id counts only with the client's key that it was given to, since an upstream's ids can be easy to guess.
+type Name = (Option<HeaderValue>, IdKind, String);
 
 /// What an id stands for.
 pub(super) struct Remembered {
@@ -57,27 +58,27 @@ impl Memory {
     pub(super) fn recall(
         &self,
         key: Option<&HeaderValue>,
-        thing: Thing,
+        kind: IdKind,
         id: &str,
     ) -> Option<Arc<Remembered>> {
-        self.0.get(&(key.cloned(), thing, id.to_owned()))
+        self.0.get(&(key.cloned(), kind, id.to_owned()))
     }
 
     pub(super) fn remember(
         &self,
         key: Option<&HeaderValue>,
-        thing: Thing,
+        kind: IdKind,
         id: &str,
         remembered: Remembered,
     ) {
         // A header shares the buffer of the request that it came in, which would then be kept too.
         let key = key.and_then(|key| HeaderValue::from_bytes(key.as_bytes()).ok());
         self.0
-            .insert((key, thing, id.to_owned()), Arc::new(remembered));
+            .insert((key, kind, id.to_owned()), Arc::new(remembered));
     }
 
-    pub(super) fn forget(&self, key: Option<&HeaderValue>, thing: Thing, id: &str) {
-        self.0.invalidate(&(key.cloned(), thing, id.to_owned()));
+    pub(super) fn forget(&self, key: Option<&HeaderValue>, kind: IdKind, id: &str) {
+        self.0.invalidate(&(key.cloned(), kind, id.to_owned()));
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{
     OUR_MARK,
-    memory::{Follows, Memory, Remembered, Thing},
+    memory::{Follows, IdKind, Memory, Remembered},
     message_item, new_id, our_part,
     request::{ItemKind, SHAPE},
     text_part,
@@ -71,8 +71,8 @@ impl Recall<'_> {
     }
 
     /// None for an id that may be the upstream's.
-    fn find(&self, thing: Thing, id: &str) -> Result<Option<Arc<Remembered>>, Unreadable> {
-        match self.memory.recall(self.key, thing, id) {
+    fn find(&self, kind: IdKind, id: &str) -> Result<Option<Arc<Remembered>>, Unreadable> {
+        match self.memory.recall(self.key, kind, id) {
             None if id.contains(OUR_MARK) => Err(forgotten(id)),
             remembered => Ok(remembered),
         }
@@ -82,7 +82,7 @@ impl Recall<'_> {
         let Some(previous) = previous else {
             return Ok(Chain::default());
         };
-        let Some(mut oldest) = self.find(Thing::Response, &previous)? else {
+        let Some(mut oldest) = self.find(IdKind::Response, &previous)? else {
             return Ok(Chain {
                 items: Vec::new(),
                 start: Some(previous),
@@ -94,7 +94,7 @@ impl Recall<'_> {
             // An upstream that has given one id twice could have closed a circle.
             let earlier = self
                 .memory
-                .recall(self.key, Thing::Response, id)
+                .recall(self.key, IdKind::Response, id)
                 .filter(|_| seen.insert(id.clone()));
             oldest = earlier.ok_or_else(|| forgotten(id))?;
             newest_first.push(oldest.items.clone());
@@ -113,7 +113,7 @@ impl Recall<'_> {
         if !is_reference(item) || is_only_for_client(item) {
             return Ok(None);
         }
-        self.find(Thing::Item, &item.text_at("id").decode())
+        self.find(IdKind::Item, &item.text_at("id").decode())
     }
 
     /// The items with each reference to one of ours replaced by it, and who has had to keep them.

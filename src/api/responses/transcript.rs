@@ -41,7 +41,7 @@ impl Flow {
 }
 
 /// The item that text is being added to.
-struct Open {
+struct OpenText {
     flow: Flow,
     index: usize,
     /// Which part of the item the text is.
@@ -63,7 +63,7 @@ pub(super) struct Transcript {
     /// The number of the next event.
     sequence: u64,
     items: Vec<Item>,
-    open: Option<Open>,
+    open: Option<OpenText>,
 }
 
 impl Transcript {
@@ -143,7 +143,7 @@ impl Transcript {
         if self.open.as_ref().is_none_or(|open| open.index != index) {
             self.note_text_done();
         }
-        let open = self.open.get_or_insert(Open {
+        let open = self.open.get_or_insert(OpenText {
             flow: Flow::Message,
             index,
             part,
@@ -250,7 +250,7 @@ impl Transcript {
         Some(members)
     }
 
-    fn begin_text(&mut self, flow: Flow, id: Option<&str>) -> Open {
+    fn begin_text(&mut self, flow: Flow, id: Option<&str>) -> OpenText {
         let (item, kind) = match flow {
             Flow::Message => {
                 let mut item =
@@ -263,7 +263,7 @@ impl Transcript {
                 "response.reasoning_summary_part.added",
             ),
         };
-        let open = Open {
+        let open = OpenText {
             flow,
             index: self.add(item),
             part: 0,
@@ -276,14 +276,14 @@ impl Transcript {
         open
     }
 
-    fn about_part(&self, open: &Open) -> Value {
+    fn about_part(&self, open: &OpenText) -> Value {
         let mut members =
             json!({"item_id": self.items[open.index].value["id"], "output_index": open.index});
         members[open.flow.index_name()] = open.part.into();
         members
     }
 
-    fn store_part(&mut self, open: &Open) {
+    fn store_part(&mut self, open: &OpenText) {
         let list = open.flow.list_name();
         if let Some(Value::Array(parts)) = self.items[open.index].value.get_mut(list) {
             parts.push(open.as_part());
@@ -337,7 +337,7 @@ impl Transcript {
     }
 }
 
-impl Open {
+impl OpenText {
     fn as_part(&self) -> Value {
         match self.flow {
             Flow::Message => {

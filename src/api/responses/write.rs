@@ -23,13 +23,13 @@ use crate::{
 };
 
 /// A response is created, queued and in progress.
-const MOST_OPENINGS: usize = 3;
+const MAX_OPENINGS: usize = 3;
 
 /// How much of the response is of our making, the least first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Hand {
+enum Rewriting {
     /// The upstream's frames pass as they are.
-    None,
+    Nothing,
     /// The upstream leaves out the numbers that SDKs need, so its events get them. A call of ours could follow any of
     /// them, and by then an SDK would have given up.
     Numbers,
@@ -41,12 +41,12 @@ pub(super) struct ResponseWriter {
     framing: Framing,
     transcript: Transcript,
     envelope: Envelope,
-    hand: Hand,
+    rewriting: Rewriting,
     /// Whether the request has room for our tools, so that the response may yet become ours.
     may_draw: bool,
     /// The upstream's opening events. They wait for its first item: if that is a call of ours, the response gets an id of
     /// ours, and the client never hears of one under which the upstream holds an unanswered call.
-    put_off: Vec<Vec<u8>>,
+    held_openings: Vec<Vec<u8>>,
     has_opened: bool,
     round: RoundState,
 }
@@ -89,9 +89,9 @@ impl ResponseWriter {
             framing,
             transcript: Transcript::new(framing),
             envelope: Envelope::new(request, memory),
-            hand: Hand::None,
+            rewriting: Rewriting::Nothing,
             may_draw: request.has_room_for_tools(),
-            put_off: Vec::new(),
+            held_openings: Vec::new(),
             has_opened: false,
             round: RoundState::default(),
         }
@@ -99,7 +99,7 @@ impl ResponseWriter {
 
     fn open(&mut self) {
         if !std::mem::replace(&mut self.has_opened, true) {
-            for raw in std::mem::take(&mut self.put_off) {
+            for raw in std::mem::take(&mut self.held_openings) {
                 with_data(&raw, &EVENT, |event| {
                     self.envelope.take_in(object_at(event, "response"))
                 });
@@ -114,7 +114,7 @@ impl ResponseWriter {
 
     /// The transcript, for something of our own.
     fn ours(&mut self) -> &mut Transcript {
-        self.hand = Hand::Content;
+        self.rewriting = Rewriting::Content;
         self.open();
         &mut self.transcript
     }
@@ -123,9 +123,9 @@ impl ResponseWriter {
         with_data(raw, &EVENT, |event| {
             let is_first = self.may_draw && !self.has_opened && Step::of(event) == Step::Opening;
             if is_first && event.get("sequence_number").is_none() {
-                self.hand = self.hand.max(Hand::Numbers);
+                self.rewriting = self.rewriting.max(Rewriting::Numbers);
             }
-            if self.hand == Hand::None {
+            if self.rewriting == Rewriting::Nothing {
                 self.transcript.write_raw(raw);
                 self.follow(event);
             } else {
@@ -176,7 +176,7 @@ impl ResponseWriter {
         if step == Step::Opening {
             self.round = RoundState::default();
             self.envelope.take_in(object_at(event, "response"));
-            if !self.has_opened && self.hand == Hand::Numbers {
+            if !self.has_opened && self.rewriting == Rewriting::Numbers {
                 self.envelope.adopt_id(event);
             }
         }
@@ -193,7 +193,7 @@ impl ResponseWriter {
                 let id = self
                     .round
                     .message_id
-                    .take_if(|_| self.hand == Hand::Numbers && !text.is_empty());
+                    .take_if(|_| self.rewriting == Rewriting::Numbers && !text.is_empty());
                 self.transcript.text(Flow::Message, text, id.as_deref());
             }
             Step::Annotation => self.cite(object_at(event, "annotation")),
@@ -261,7 +261,7 @@ impl ResponseWriter {
     fn conclude(&mut self, close: Option<&Close>, mut event: Value) {
         self.open();
         let output = self.transcript.close();
-        if self.hand == Hand::Content {
+        if self.rewriting == Rewriting::Content {
             self.envelope.remember(&output);
         }
         let response = self.envelope.ending(output, close);
@@ -286,16 +286,16 @@ impl Writer for ResponseWriter {
     }
 
     fn has_opened(&self) -> bool {
-        self.has_opened || !self.put_off.is_empty()
+        self.has_opened || !self.held_openings.is_empty()
     }
 
     fn pass(&mut self, raw: &[u8], frame: Frame) {
         if frame.is_opening
             && self.may_draw
             && !self.has_opened
-            && self.put_off.len() < MOST_OPENINGS
+            && self.held_openings.len() < MAX_OPENINGS
         {
-            return self.put_off.push(raw.to_vec());
+            return self.held_openings.push(raw.to_vec());
         }
         self.catch_up();
         if frame.kind == FrameKind::Chunk {
@@ -306,13 +306,13 @@ impl Writer for ResponseWriter {
     }
 
     fn catch_up(&mut self) {
-        for raw in std::mem::take(&mut self.put_off) {
+        for raw in std::mem::take(&mut self.held_openings) {
             self.pass_event(&raw);
         }
     }
 
     fn rewrite(&mut self, raw: &[u8], keep: &Keep, ended_by: EndedBy) {
-        self.hand = Hand::Content;
+        self.rewriting = Rewriting::Content;
         with_data(raw, &EVENT, |event| {
             self.restate(event, Some(keep), ended_by)
         });
@@ -421,7 +421,7 @@ impl Writer for ResponseWriter {
     }
 
     fn end(mut self: Box<Self>, close: Close) -> Bytes {
-        self.hand = Hand::Content;
+        self.rewriting = Rewriting::Content;
         self.conclude(Some(&close), json!({}));
         self.take()
     }
