@@ -161,8 +161,9 @@ impl Assembler {
             && piece.arguments.ends_with(b"}");
         let continued = self.slot_continued_by(&piece, is_object);
         let slot = continued.unwrap_or_else(|| self.begin());
-        self.slots_by_index
-            .extend(piece.index.map(|index| (index, slot)));
+        if let Some(index) = piece.index {
+            self.slots_by_index.insert(index, slot);
+        }
 
         let call = &mut self.calls[slot];
         if call.id.is_empty() {

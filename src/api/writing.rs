@@ -11,7 +11,7 @@ pub(super) fn in_pieces(mut text: &str) -> impl Iterator<Item = &str> {
     std::iter::from_fn(move || {
         let (piece, rest) = text.split_at(text.floor_char_boundary(LONGEST));
         text = rest;
-        Some(piece).filter(|piece| !piece.is_empty())
+        if piece.is_empty() { None } else { Some(piece) }
     })
 }
 

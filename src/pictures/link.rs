@@ -32,8 +32,10 @@ fn guess(config: &Config, host: &str, headers: &HeaderMap) -> String {
     } else {
         "http"
     };
-    let prefix = Some(forwarded("prefix", "x-forwarded-prefix").trim_end_matches('/'))
-        .filter(|prefix| prefix.starts_with('/') && only(prefix, "/-_.~%"));
+    let mut prefix = forwarded("prefix", "x-forwarded-prefix").trim_end_matches('/');
+    if !prefix.starts_with('/') || !only(prefix, "/-_.~%") {
+        prefix = "";
+    }
     let host = [forwarded("host", "x-forwarded-host"), host]
         .into_iter()
         .find(|host| !host.is_empty() && only(host, ".-_:[]"));
@@ -41,7 +43,7 @@ fn guess(config: &Config, host: &str, headers: &HeaderMap) -> String {
         || format!("localhost:{}", config.listen.port()),
         outside_containers,
     );
-    format!("{scheme}://{host}{}", prefix.unwrap_or_default())
+    format!("{scheme}://{host}{prefix}")
 }
 
 /// A frontend in a container calls us by a name that the user's browser does not know.

@@ -14,7 +14,10 @@ fn with_transparency(picture: &Picture) -> Result<Option<RgbaImage>, Error> {
         return Ok(None);
     }
     let image = preview::decode(picture)?.into_rgba8();
-    Ok(Some(image).filter(|image| image.pixels().any(|pixel| pixel[3] < u8::MAX)))
+    if image.pixels().all(|pixel| pixel[3] == u8::MAX) {
+        return Ok(None);
+    }
+    Ok(Some(image))
 }
 
 /// LoadImage drops the transparency and shows what lies under it, which is most often black. So the picture is laid on

@@ -55,10 +55,11 @@ fn room_left_by(field: Json) -> Room {
         | b"json_schema"
         | b"grammar_string"
         | b"regex_pattern"
-        | b"structured_outputs" => !field.is_blank(),
-        b"guided_json" | b"guided_grammar" | b"guided_regex" | b"guided_choice" => {
-            !field.is_blank()
-        }
+        | b"structured_outputs"
+        | b"guided_json"
+        | b"guided_grammar"
+        | b"guided_regex"
+        | b"guided_choice" => !field.is_blank(),
         _ => false,
     };
     let bars_tools = match field.key().escaped() {
@@ -73,9 +74,11 @@ fn room_left_by(field: Json) -> Room {
         b"functions" => true,
         _ => false,
     };
-    match (is_structured, bars_tools) {
-        (true, _) => Room::Nothing,
-        (false, true) => Room::Notes,
-        (false, false) => Room::Tools,
+    if is_structured {
+        Room::Nothing
+    } else if bars_tools {
+        Room::Notes
+    } else {
+        Room::Tools
     }
 }

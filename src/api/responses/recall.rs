@@ -92,10 +92,10 @@ impl Recall<'_> {
         let mut newest_first = vec![oldest.items.clone()];
         while let Follows::Ours(id) = &oldest.follows {
             // An upstream that has given one id twice could have closed a circle.
-            let earlier = self
-                .memory
-                .recall(self.key, IdKind::Response, id)
-                .filter(|_| seen.insert(id.clone()));
+            if !seen.insert(id.clone()) {
+                return Err(forgotten(id));
+            }
+            let earlier = self.memory.recall(self.key, IdKind::Response, id);
             oldest = earlier.ok_or_else(|| forgotten(id))?;
             newest_first.push(oldest.items.clone());
         }
@@ -136,14 +136,12 @@ impl Recall<'_> {
                     .map_or(item.raw(), |remembered| &remembered.items),
             )?;
         }
-        Ok((
-            resolved,
-            if seen.is_empty() {
-                Keeper::Others
-            } else {
-                Keeper::Us
-            },
-        ))
+        let keeper = if seen.is_empty() {
+            Keeper::Others
+        } else {
+            Keeper::Us
+        };
+        Ok((resolved, keeper))
     }
 }
 
@@ -224,7 +222,9 @@ fn for_upstream(items: Vec<u8>) -> Result<String, Unreadable> {
             last = Some(item.raw_text());
         } else if !is_only_for_client(item) {
             written.push(item.raw_text());
-        } else if let Some(id) = picture_in(item).filter(|id| linked.insert(*id)) {
+        } else if let Some(id) = picture_in(item)
+            && linked.insert(id)
+        {
             let link = format!("[{OPEN}]({}{id})", pictures::PATH);
             written.push(
                 message_item(&new_id("msg"), json!([text_part(&link)]))

@@ -61,7 +61,9 @@ pub(super) fn read(
     }
     let mut settings = Settings::of(request);
     let listed = request.items("tools").find(|tool| is_picture_tool(*tool));
-    if let (Some(tool), PictureToolRunner::Us) = (listed, runner) {
+    if runner == PictureToolRunner::Us
+        && let Some(tool) = listed
+    {
         settings.has_tools = !request.items("tools").all(is_picture_tool);
         let is_forced = request.get("tool_choice").is_some_and(|choice| {
             is_picture_tool(choice) || (choice.is("\"required\"") && !settings.has_tools)

@@ -16,8 +16,9 @@ impl Roster {
     pub(super) fn enter(&mut self, event: Json, number: usize) {
         self.by_id
             .extend(ids_in(event).map(|id| (id.to_vec(), number)));
-        self.by_index
-            .extend(event.number_at("output_index").map(|index| (index, number)));
+        if let Some(index) = event.number_at("output_index") {
+            self.by_index.insert(index, number);
+        }
     }
 
     pub(super) fn find(&self, event: Json) -> Option<usize> {

@@ -184,7 +184,9 @@ impl Transcript {
 
     pub(super) fn finish(&mut self, index: usize, mut value: Value) {
         // An item keeps the id that the client first heard.
-        if let (Some(id), true) = (self.items[index].value.get("id"), value.is_object()) {
+        if value.is_object()
+            && let Some(id) = self.items[index].value.get("id")
+        {
             value["id"] = id.clone();
         }
         self.event(
@@ -324,7 +326,9 @@ impl Transcript {
 
     /// Ends every item that is not done, and returns the response's output.
     pub(super) fn close(&mut self) -> Vec<Value> {
-        if let (Some(open), Framing::Whole) = (&mut self.open, self.framing) {
+        if self.framing == Framing::Whole
+            && let Some(open) = &mut self.open
+        {
             open.text.truncate(open.text.trim_end().len());
         }
         self.close_text();

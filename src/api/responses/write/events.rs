@@ -99,10 +99,12 @@ impl ResponseWriter {
             Step::Text => {
                 let said = event.text_at("delta").decode();
                 let text = keep.and_then(|keep| keep.text.as_deref()).unwrap_or(&said);
-                let id = self
-                    .round
-                    .message_id
-                    .take_if(|_| self.rewriting == Rewriting::Numbers && !text.is_empty());
+                // While only the numbers are ours, the message keeps the id that the upstream gave it.
+                let id = if self.rewriting == Rewriting::Numbers && !text.is_empty() {
+                    self.round.message_id.take()
+                } else {
+                    None
+                };
                 self.transcript.text(Flow::Message, text, id.as_deref());
             }
             Step::Annotation => self.cite(object_at(event, "annotation")),
