@@ -165,7 +165,7 @@ impl EventDecoder {
             _ => &[],
         };
         self.has_arguments[number] |= !arguments.is_empty();
-        let piece = if known.is_none() {
+        let opening = if known.is_none() {
             opening_of(call)
         } else {
             Piece::default()
@@ -173,7 +173,7 @@ impl EventDecoder {
         Piece {
             index: Some(number as u64),
             arguments: arguments.into(),
-            ..piece
+            ..opening
         }
     }
 }

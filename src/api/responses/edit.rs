@@ -32,7 +32,7 @@ pub(super) fn edit(request: &Request, mut edits: Edits) -> Vec<Bytes> {
         if input.is_array() {
             edit_items(&mut splices, request, input, &mut edits);
         } else if !(edits.turns.is_empty() && edits.appended.is_empty()) {
-            splices.replace(input, as_items(request, input, &edits));
+            splices.replace(input, string_as_items(request, input, &edits));
         }
     }
     edit_tools(&mut splices, request, &edits);
@@ -50,22 +50,20 @@ fn edit_items(splices: &mut Splices, request: &Request, input: Json, edits: &mut
         let last = turn.items().last().unwrap_or(turn.message);
         match edit {
             TurnEdit::Answer(edit) => {
-                splices.replace_all(turn.message, last, answer(request, turn, &edit))
+                splices.replace_all(turn.message, last, edited_answer(request, turn, &edit))
             }
             TurnEdit::Replace(messages) => {
-                {
-                    // The messages stand for the turn's text, and for nothing else in it.
-                    let others = turn.items().filter(|item| {
-                        matches!(ItemKind::of(*item), ItemKind::Call | ItemKind::Other)
-                    });
-                    let others =
-                        others.flat_map(|item| [request.body().slice(item.range()), ",".into()]);
-                    splices.replace_all(
-                        turn.message,
-                        last,
-                        others.chain([write_all(&messages).into()]),
-                    );
-                }
+                // The messages stand for the turn's text, and for nothing else in it.
+                let others = turn
+                    .items()
+                    .filter(|item| matches!(ItemKind::of(*item), ItemKind::Call | ItemKind::Other));
+                let others =
+                    others.flat_map(|item| [request.body().slice(item.range()), ",".into()]);
+                splices.replace_all(
+                    turn.message,
+                    last,
+                    others.chain([write_all(&messages).into()]),
+                );
             }
             TurnEdit::Prompt(edit) => {
                 let parts = messages::edited_parts(request.body(), turn, &edit);
@@ -99,7 +97,7 @@ fn edit_items(splices: &mut Splices, request: &Request, input: Json, edits: &mut
 }
 
 /// An input that is one string, as an edited list of items.
-fn as_items(request: &Request, input: Json, edits: &Edits) -> Vec<Bytes> {
+fn string_as_items(request: &Request, input: Json, edits: &Edits) -> Vec<Bytes> {
     let content = match edits.turns.first() {
         Some((_, TurnEdit::Prompt(edit))) => write_content(
             &messages::edited_parts(request.body(), request.turn(0), edit),
@@ -120,7 +118,7 @@ fn as_items(request: &Request, input: Json, edits: &Edits) -> Vec<Bytes> {
 
 /// One message takes the place of all the turn's messages. Reasoning stays only with a call that follows it: servers
 /// bind it to the next item, and the reasoning that led to our calls comes back with them.
-fn answer(request: &Request, turn: Turn, edit: &AnswerEdit) -> Vec<Bytes> {
+fn edited_answer(request: &Request, turn: Turn, edit: &AnswerEdit) -> Vec<Bytes> {
     let mut written: Vec<Bytes> = Vec::new();
     if !edit.before.is_empty() {
         written.push(write_all(&edit.before).into());

@@ -212,14 +212,15 @@ fn for_upstream(items: Vec<u8>) -> Result<String, Unreadable> {
         .collect();
     let mut written: Vec<Cow<str>> = Vec::new();
     // OpenAI's guide puts the picture to be edited behind the user's words, where it would be the start of the answer.
-    let trailing = items()
+    // So a last message of the user's is moved behind the links.
+    let last_place = items()
         .collect::<Vec<_>>()
         .iter()
         .rposition(|item| !is_only_for_client(*item));
-    let mut last = None;
+    let mut last_prompt = None;
     for (place, item) in items().enumerate() {
-        if Some(place) == trailing && ItemKind::of(item) == ItemKind::Message(Role::User) {
-            last = Some(item.raw_text());
+        if Some(place) == last_place && ItemKind::of(item) == ItemKind::Message(Role::User) {
+            last_prompt = Some(item.raw_text());
         } else if !is_only_for_client(item) {
             written.push(item.raw_text());
         } else if let Some(id) = picture_in(item)
@@ -233,7 +234,7 @@ fn for_upstream(items: Vec<u8>) -> Result<String, Unreadable> {
             );
         }
     }
-    written.extend(last);
+    written.extend(last_prompt);
     Ok(format!("[{}]", written.join(",")))
 }
 
