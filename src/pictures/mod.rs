@@ -22,7 +22,7 @@ pub use store::Store;
 use crate::{net::budget, tasks};
 
 pub const MAX_BYTES: usize = 64 << 20;
-pub const MAX_SIDE: u32 = 16_384;
+const MAX_SIDE: u32 = 16_384;
 /// Where pictures are served.
 pub const PATH: &str = "/drawthru/pictures/";
 
@@ -66,7 +66,7 @@ pub enum Format {
 impl Format {
     const ALL: [Self; 3] = [Self::Png, Self::Jpeg, Self::WebP];
 
-    pub fn codec(self) -> ImageFormat {
+    fn codec(self) -> ImageFormat {
         match self {
             Self::Png => ImageFormat::Png,
             Self::Jpeg => ImageFormat::Jpeg,
