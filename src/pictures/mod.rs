@@ -172,6 +172,13 @@ pub fn data_start(url: &[u8]) -> Option<usize> {
     }
 }
 
+fn check_sides(width: u32, height: u32) -> Result<(), Error> {
+    if width.max(height) > MAX_SIDE {
+        return Err(Error::TooManyPixels(width, height));
+    }
+    Ok(())
+}
+
 impl Picture {
     /// Reads the header only.
     pub fn new(bytes: Bytes) -> Result<Self, Error> {
@@ -187,9 +194,7 @@ impl Picture {
             .into_decoder()
             .map_err(|_| Error::Unreadable)?;
         let (width, height) = decoder.dimensions();
-        if width.max(height) > MAX_SIDE {
-            return Err(Error::TooManyPixels(width, height));
-        }
+        check_sides(width, height)?;
         let size = match decoder.orientation() {
             Ok(
                 Orientation::Rotate90
@@ -213,9 +218,7 @@ impl Picture {
             Ok(codec @ (ImageFormat::Gif | ImageFormat::Bmp)) if bytes.len() <= MAX_BYTES => {
                 let reader = || ImageReader::with_format(Cursor::new(&bytes), codec);
                 let (width, height) = reader().into_dimensions()?;
-                if width.max(height) > MAX_SIDE {
-                    return Err(Error::TooManyPixels(width, height));
-                }
+                check_sides(width, height)?;
                 Self::new(preview::encode(&reader().decode()?, Format::Png)?.bytes)
             }
             _ => Self::new(bytes).map_err(|why| match why {
@@ -228,10 +231,8 @@ impl Picture {
     /// Reads the picture in a data URL, as [`Self::from_file`] does. Any other URL is refused, and never fetched.
     pub fn from_data_url(url: &str) -> Result<Self, Error> {
         let url = url.trim_start();
-        Self::from_base64(
-            url.get(data_start(url.as_bytes()).ok_or(Error::Remote)?..)
-                .unwrap_or_default(),
-        )
+        let start = data_start(url.as_bytes()).ok_or(Error::Remote)?;
+        Self::from_base64(url.get(start..).unwrap_or_default())
     }
 
     pub fn from_base64(data: &str) -> Result<Self, Error> {
@@ -257,6 +258,10 @@ impl Picture {
     ) -> T {
         let decoded = self.size.0 as usize * self.size.1 as usize * 4;
         tasks::by_size(decoded.max(self.bytes.len()), move || work(self)).await
+    }
+
+    fn decoder(&self) -> image::ImageResult<impl ImageDecoder> {
+        ImageReader::with_format(Cursor::new(&self.bytes), self.format.codec()).into_decoder()
     }
 
     pub fn base64(&self) -> String {

@@ -3,15 +3,14 @@
 
 use std::io::Cursor;
 
-use image::{DynamicImage, ImageDecoder, ImageReader, Limits, Rgb, RgbImage, imageops};
+use image::{DynamicImage, ImageDecoder, Limits, Rgb, RgbImage, imageops};
 use jpeg_encoder::{ColorType, Encoder};
 
 use super::{Error, Format, Picture};
 
 /// The pixels as they are shown, after any turn that the EXIF data asks for.
 pub(super) fn decode(picture: &Picture) -> Result<DynamicImage, Error> {
-    let mut decoder = ImageReader::with_format(Cursor::new(&picture.bytes), picture.format.codec())
-        .into_decoder()?;
+    let mut decoder = picture.decoder()?;
     Limits::default().reserve(decoder.total_bytes())?;
     let orientation = decoder.orientation()?;
     let mut image = DynamicImage::from_decoder(decoder)?;

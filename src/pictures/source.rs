@@ -1,15 +1,12 @@
 //! Makes a picture or a mask fit for ComfyUI's LoadImage. Run these through [`Picture::process`].
 
-use std::io::Cursor;
-
-use image::{ImageDecoder, ImageReader, Pixel, Rgba, RgbaImage};
+use image::{ImageDecoder, Pixel, Rgba, RgbaImage};
 
 use super::{Error, Format, Picture, preview};
 
 /// The pixels, if any of them is not opaque. Only a file that has room for transparency is decoded.
 fn with_transparency(picture: &Picture) -> Result<Option<RgbaImage>, Error> {
-    let decoder = ImageReader::with_format(Cursor::new(&picture.bytes), picture.format.codec())
-        .into_decoder()?;
+    let decoder = picture.decoder()?;
     if !decoder.color_type().has_alpha() {
         return Ok(None);
     }
