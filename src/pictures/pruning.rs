@@ -79,7 +79,7 @@ impl Pruner {
             }
             // The record goes last, so that an interruption leaves no picture that could never be deleted.
             if fs::remove_file(&picture.path).is_ok() {
-                let _ = fs::remove_file(picture.path.with_extension("json"));
+                let _ = fs::remove_file(Record::path_beside(&picture.path));
                 total -= picture.size;
                 deleted += 1;
             }
@@ -134,7 +134,7 @@ fn is_abandoned(path: &Path) -> bool {
 }
 
 fn ours(path: PathBuf) -> Option<Stored> {
-    let record_path = path.with_extension("json");
+    let record_path = Record::path_beside(&path);
     Record::read(&record_path)?;
     let file = path.symlink_metadata().ok().filter(fs::Metadata::is_file)?;
     let size = file.len() + record_path.metadata().ok()?.len();

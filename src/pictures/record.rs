@@ -1,6 +1,6 @@
 //! What is stored beside a picture. Every later release must read this format: see `docs/workflows.md`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::header::HeaderValue;
@@ -144,6 +144,11 @@ impl Record {
             call,
             origin,
         }
+    }
+
+    /// Where the record of the picture at `picture` is.
+    pub(super) fn path_beside(picture: &Path) -> PathBuf {
+        picture.with_extension("json")
     }
 
     /// None for a record that is missing or damaged, and for one of a later format.

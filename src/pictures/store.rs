@@ -45,7 +45,7 @@ impl Store {
     }
 
     fn record_path(&self, id: Id) -> PathBuf {
-        self.path(id).with_extension("json")
+        Record::path_beside(&self.path(id))
     }
 
     /// When this returns, both files would survive a power cut.
