@@ -18,15 +18,24 @@ use tokio::time::Sleep;
 use super::STALL_LIMIT;
 use crate::{
     chat::MAX_BODY,
-    net::Side,
-    net::{self, Failure, ReadError, budget::WhenFull},
+    net::{self, Failure, ReadError, Side, budget::WhenFull},
     upstream::Payload,
 };
 
 /// A body that fails when it stops coming.
 struct Watched {
     body: Incoming,
+    /// Runs while no frame is ready.
     silence: Option<Pin<Box<Sleep>>>,
+}
+
+impl Watched {
+    fn new(body: Incoming) -> Self {
+        Self {
+            body,
+            silence: None,
+        }
+    }
 }
 
 impl Body for Watched {
@@ -77,10 +86,7 @@ fn refusal(why: &ReadError<io::Error>) -> Failure {
 
 /// The whole body, within the limit for one and the budget for all.
 pub(super) async fn read(body: Incoming) -> Result<Bytes, Failure> {
-    let mut body = Watched {
-        body,
-        silence: None,
-    };
+    let mut body = Watched::new(body);
     let outcome = net::read(&mut body, MAX_BODY, WhenFull::Wait).await;
     if matches!(outcome, Err(ReadError::NoRoom)) {
         // A client that is still sending would get a broken pipe in place of the reason.
@@ -92,24 +98,16 @@ pub(super) async fn read(body: Incoming) -> Result<Bytes, Failure> {
 
 /// A body that came in one piece can be sent twice, and so over a reused connection. Any other streams.
 pub(super) async fn pass(body: Incoming) -> Result<Payload, Failure> {
-    let mut body = Watched {
-        body,
-        silence: None,
-    };
+    let mut body = Watched::new(body);
     let first = body
         .frame()
         .await
         .transpose()
         .map_err(|why| refusal(&why.into()))?;
     if first.is_none() || body.is_end_stream() {
-        return Ok(Payload::Whole(
-            first
-                .and_then(|frame| frame.into_data().ok())
-                .into_iter()
-                .collect(),
-        ));
+        let data = first.and_then(|frame| frame.into_data().ok());
+        return Ok(Payload::Whole(data.into_iter().collect()));
     }
-    Ok(Payload::Stream(
-        StreamBody::new(stream::iter(first.map(Ok)).chain(BodyStream::new(body))).boxed_unsync(),
-    ))
+    let frames = stream::iter(first.map(Ok)).chain(BodyStream::new(body));
+    Ok(Payload::Stream(StreamBody::new(frames).boxed_unsync()))
 }
