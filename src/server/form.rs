@@ -11,7 +11,9 @@ const MAX_FIELDS: usize = 1000;
 /// Gives each field's name and content.
 pub(super) struct Form {
     fields: multer::Multipart<'static>,
-    read: usize,
+    fields_read: usize,
+    /// An error is the last thing that a form gives.
+    has_failed: bool,
 }
 
 impl Form {
@@ -20,7 +22,11 @@ impl Form {
         let boundary = multer::parse_boundary(content_type).ok()?;
         let fields =
             multer::Multipart::new(stream::iter([Ok::<_, Infallible>(body.clone())]), boundary);
-        Some(Self { fields, read: 0 })
+        Some(Self {
+            fields,
+            fields_read: 0,
+            has_failed: false,
+        })
     }
 }
 
@@ -28,8 +34,7 @@ impl Iterator for Form {
     type Item = Result<(String, Bytes), String>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.read += 1;
-        if self.read > MAX_FIELDS + 1 {
+        if self.has_failed {
             return None;
         }
         let next = async {
@@ -40,15 +45,16 @@ impl Iterator for Form {
             Ok::<_, multer::Error>(Some((name, field.bytes().await?)))
         };
         // All of the body is there, so nothing is ever waited for.
-        match next.now_or_never()?.transpose()? {
-            Ok(_) if self.read > MAX_FIELDS => {
-                Some(Err(format!("it has more than {MAX_FIELDS} fields")))
+        let outcome = next.now_or_never()?.transpose()?;
+        self.fields_read += 1;
+        let field = match outcome {
+            Ok(_) if self.fields_read > MAX_FIELDS => {
+                Err(format!("it has more than {MAX_FIELDS} fields"))
             }
-            Ok(field) => Some(Ok(field)),
-            Err(why) => {
-                self.read = MAX_FIELDS + 1;
-                Some(Err(why.to_string()))
-            }
-        }
+            Ok(field) => Ok(field),
+            Err(why) => Err(why.to_string()),
+        };
+        self.has_failed = field.is_err();
+        Some(field)
     }
 }
