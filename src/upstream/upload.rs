@@ -13,6 +13,7 @@ use hyper::{
     Method, Request,
     body::Body,
     header::{CONTENT_LENGTH, HeaderValue, TRANSFER_ENCODING},
+    http::request::Parts,
 };
 use tokio::io::AsyncWrite;
 use ureq_proto::client::{Call, SendRequestResult, state::RecvResponse};
@@ -22,6 +23,8 @@ use crate::net;
 
 /// How many runs of bytes are handed to the system at once.
 const GATHER: usize = 12;
+/// A chunk is queued as its size, its data and a line break.
+const RUNS_PER_CHUNK: usize = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Framing {
@@ -55,16 +58,7 @@ pub(super) fn begin(request: Request<net::Body>) -> io::Result<(Call<RecvRespons
         Some(0) if ![Method::POST, Method::PUT, Method::PATCH].contains(&head.method) => {}
         Some(length) => drop(head.headers.insert(CONTENT_LENGTH, length.into())),
     }
-    let target = head
-        .uri
-        .path_and_query()
-        .map_or(0, |target| target.as_str().len());
-    let fields: usize = head
-        .headers
-        .iter()
-        .map(|(name, value)| name.as_str().len() + value.len() + 4)
-        .sum();
-    let mut written = vec![0; head.method.as_str().len() + target + fields + 32];
+    let mut written = vec![0; room_for(&head)];
     let (size, call) = write_head(Request::from_parts(head, ()), length, &mut written)
         .map_err(io::Error::other)?;
     written.truncate(size);
@@ -85,6 +79,20 @@ pub(super) fn begin(request: Request<net::Body>) -> io::Result<(Call<RecvRespons
             is_refused: false,
         },
     ))
+}
+
+/// Enough bytes for the head once it is written.
+fn room_for(head: &Parts) -> usize {
+    let target = head
+        .uri
+        .path_and_query()
+        .map_or(0, |target| target.as_str().len());
+    let fields: usize = head
+        .headers
+        .iter()
+        .map(|(name, value)| name.as_str().len() + value.len() + 4)
+        .sum();
+    head.method.as_str().len() + target + fields + 32
 }
 
 /// The call is told that the whole body has gone, so that it can read a response at any time.
@@ -139,8 +147,9 @@ impl Upload {
         Poll::Pending
     }
 
+    /// Moves what the body has ready into the queue, until that is full.
     fn gather(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
-        while self.queue.len() + 3 <= GATHER
+        while self.queue.len() + RUNS_PER_CHUNK <= GATHER
             && let Some(body) = &mut self.body
         {
             let frame = ready!(Pin::new(body).poll_frame(cx)).transpose()?;
