@@ -97,7 +97,8 @@ impl Words {
         Self(format!(" {} ", words.join(" ").to_lowercase()))
     }
 
-    /// A refusal may quote a tool's name or the model's, and "llama-vision" is no word about images.
+    /// The words of a refusal without the names of tools and of the model, which it may quote. "llama-vision" and
+    /// "generate_image" say nothing about images.
     fn of(body: &str, model: &str) -> Self {
         let envelope = parse(body).unwrap_or_default();
         let labels =
@@ -109,17 +110,16 @@ impl Words {
             "generate_image",
             "edit_image",
         ];
-        let Self(words) = Self::new(
-            &tools
-                .iter()
-                .fold(text, |text, name| text.replace(name, "tool")),
-        );
-        let Self(name) = Self::new(model);
-        Self(if name.trim().contains(' ') {
-            words.replace(&name, " ")
-        } else {
-            words
-        })
+        let text = tools
+            .iter()
+            .fold(text, |text, name| text.replace(name, "tool"));
+        let words = Self::new(&text);
+        let name = Self::new(model);
+        // A name of one word stays, since the refusal may mean that word by itself.
+        if !name.0.trim().contains(' ') {
+            return words;
+        }
+        Self(words.0.replace(&name.0, " "))
     }
 
     /// Whether the words hold one of the phrases. A phrase is whole words, unless it ends in `*`.

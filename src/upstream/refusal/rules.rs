@@ -15,7 +15,9 @@ pub(super) enum Statuses {
 pub(super) struct Rule {
     pub cause: Cause,
     pub statuses: Statuses,
+    /// The refusal must hold a phrase from each of these.
     pub has: &'static [AnyOf],
+    /// It must hold no phrase from any of these.
     pub lacks: &'static [AnyOf],
     /// A refusal that this rule, and no earlier one, fits. A test holds it to that.
     #[cfg_attr(not(test), expect(dead_code))]
