@@ -27,6 +27,7 @@ struct World {
     failure_rate: f64,
 }
 
+/// Counts as running work of a tenant until it is dropped.
 struct Running<'w>(&'w Cell<usize>);
 
 impl Drop for Running<'_> {
@@ -37,17 +38,16 @@ impl Drop for Running<'_> {
 
 impl World {
     fn new(seed: u64, failure_rate: f64) -> Self {
-        let (loaded, running, unloads) = Default::default();
         Self {
             random: RefCell::new(StdRng::seed_from_u64(seed)),
-            loaded,
-            running,
-            unloads,
+            loaded: Default::default(),
+            running: Default::default(),
+            unloads: Cell::new(0),
             failure_rate,
         }
     }
 
-    fn time(&self, most_seconds: u64) -> Duration {
+    fn random_time(&self, most_seconds: u64) -> Duration {
         Duration::from_millis(
             self.random
                 .borrow_mut()
@@ -66,7 +66,7 @@ impl World {
             0,
             "a handover began under running work"
         );
-        sleep(self.time(8)).await;
+        sleep(self.random_time(8)).await;
         assert_eq!(self.running[from].get(), 0, "work began during a handover");
         if to == Tenant::Comfy && self.fails() {
             return Err("stuck".into());
@@ -92,7 +92,7 @@ impl World {
     async fn work(&self, scheduler: &Scheduler<()>, tenant: Tenant) -> Result<GpuLease, Denial> {
         let lease = scheduler.lease(tenant, ()).await?;
         let _running = self.begin(tenant);
-        sleep(self.time(if self.fails() { 400 } else { 20 })).await;
+        sleep(self.random_time(if self.fails() { 400 } else { 20 })).await;
         if self.fails() {
             Err(Denial::Stopping)
         } else {
@@ -108,7 +108,10 @@ impl World {
         let mut early = 0;
         while early < wanted {
             let _running = self.begin(Tenant::Upstream);
-            if timeout(REPLY_FIRST, sleep(self.time(6))).await.is_err() {
+            if timeout(REPLY_FIRST, sleep(self.random_time(6)))
+                .await
+                .is_err()
+            {
                 break;
             }
             early += 1;
@@ -151,7 +154,7 @@ impl World {
             &[Upstream, Comfy, Upstream, Comfy, Upstream],
         ];
         let course = courses.get(self.random.borrow_mut().random_range(0..courses.len() + 2));
-        sleep(self.time(200)).await;
+        sleep(self.random_time(200)).await;
         let requests = async {
             let Some(course) = course else {
                 return self.reply_first(scheduler).await;
@@ -170,7 +173,7 @@ impl World {
             }
         };
         if self.fails() {
-            let _disconnected = timeout(self.time(60), requests).await;
+            let _disconnected = timeout(self.random_time(60), requests).await;
         } else {
             timeout(Duration::from_secs(7200), requests)
                 .await
@@ -206,8 +209,8 @@ async fn the_sides_never_meet_no_work_is_cut_and_every_request_ends() {
                 let users = join_all((0..1 + seed % 24).map(|_| world.user(scheduler)));
                 let warm_ups = async {
                     for _ in 0..5 {
-                        sleep(world.time(60)).await;
-                        world.warm_up(scheduler, world.time(40)).await;
+                        sleep(world.random_time(60)).await;
+                        world.warm_up(scheduler, world.random_time(40)).await;
                     }
                 };
                 tokio::join!(users, warm_ups);
@@ -221,7 +224,7 @@ async fn eight_drawings_asked_for_together_cost_two_unloads_at_most() {
     for seed in 0..500 {
         let world = World::new(seed, 0.0);
         let user = async |scheduler: &Scheduler<()>, course: &[Tenant]| {
-            sleep(world.time(2)).await;
+            sleep(world.random_time(2)).await;
             for &tenant in course {
                 world.work(scheduler, tenant).await.unwrap();
             }
@@ -245,7 +248,8 @@ async fn an_idle_gpu_goes_back_after_30_seconds_and_stays() {
     world
         .run(async |scheduler| {
             world.work(scheduler, Tenant::Comfy).await.unwrap();
-            let (idle, mut status) = (Instant::now(), scheduler.status.clone());
+            let idle = Instant::now();
+            let mut status = scheduler.status.clone();
             status.wait_for(|now| now.changing_hands).await.unwrap();
             assert_eq!(idle.elapsed().as_secs(), 30);
             sleep(Duration::from_secs(1000)).await;
@@ -257,7 +261,8 @@ async fn an_idle_gpu_goes_back_after_30_seconds_and_stays() {
         .await;
 }
 
-/// Has `waiter` ask for the GPU while the other tenant does ten pieces of work at once, of which `piece` is one.
+/// Has `waiter` ask for the GPU while the other tenant holds ten leases and runs `piece` under each. Returns how the wait
+/// ended, and after how many seconds.
 async fn wait_behind(
     waiter: Tenant,
     piece: impl AsyncFn(u32, GpuLease),
