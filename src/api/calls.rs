@@ -47,7 +47,7 @@ impl<'a> Piece<'a> {
     }
 }
 
-/// Whose the tools of a request are.
+/// Says who answers the calls to each of a request's tools.
 #[derive(Clone, Debug, Default)]
 pub struct Toolbox {
     /// The tools that we offer.
@@ -192,7 +192,8 @@ impl Assembler {
         slot
     }
 
-    /// Some servers give every call the same index, or none.
+    /// The slot of the call that `piece` continues, or None if it begins one. The index alone does not tell, since some
+    /// servers give every call the same index, or none.
     fn slot_continued_by(&self, piece: &Piece, is_object: bool) -> Option<usize> {
         if piece.is_whole {
             return None;

@@ -93,7 +93,7 @@ pub struct ToolCall {
     pub signature: Option<Value>,
 }
 
-/// Whether what a status line tells of still goes on.
+/// Whether the work that a status line describes is still going on.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Activity {
     Ongoing,

@@ -63,7 +63,7 @@ impl Reasoning {
             .unwrap_or_default()
     }
 
-    /// An empty text that was sent is sent back too.
+    /// Adds to a field's text. Even an empty text creates the field, so that it is sent back as it came.
     pub fn add_text(&mut self, field: ThoughtField, more: &str) {
         match self.0.get_mut(field.name()) {
             Some(Value::String(text)) => text.push_str(more),

@@ -142,7 +142,8 @@ pub struct Turns {
 }
 
 impl Turns {
-    /// A turn mostly takes three of a document's values. A list that had to grow would for a time take twice its memory.
+    /// Reserves room by the document's number of values, of which a turn mostly takes three. A list that had to grow would
+    /// for a time take twice its memory.
     fn for_values(count: usize) -> Self {
         Self {
             turns: Vec::with_capacity(count / 3),

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-/// How the names of the figures begin that are summed over rounds, in any of the APIs.
+/// A figure is summed over rounds if its name begins with one of these, in any of the APIs.
 const SUMMED: [&str; 6] = [
     "completion",
     "output",
@@ -64,7 +64,7 @@ impl Usage {
     }
 }
 
-/// Adds every number in `more` to its like in `sum`.
+/// Adds every number in `more` to the number at the same place in `sum`.
 fn add(sum: &mut Value, more: &Value) {
     match (sum, more) {
         (Value::Object(sum), Value::Object(more)) => {

@@ -25,7 +25,7 @@ const HEADROOM_DIVISOR: u64 = 20;
 struct Stored {
     path: PathBuf,
     modified: SystemTime,
-    /// With the record's.
+    /// In bytes, of the picture and its record together.
     size: u64,
 }
 

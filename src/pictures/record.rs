@@ -96,7 +96,7 @@ pub enum Rank {
 }
 
 impl Caller {
-    /// Salted with the round, so that records do not show which of them have one maker.
+    /// A digest of the key. It is salted with the round, so that records do not show which of them have the same maker.
     fn digest(&self, round: &str) -> Option<String> {
         let key = self
             .key
@@ -159,7 +159,7 @@ impl Record {
             .filter(|record: &Self| record.version == VERSION)
     }
 
-    /// What `caller` may know of the picture `id`, of which their chat has the link and the text `alt`. A link gives the
+    /// What `caller` may know of the picture `id`, which their chat links to with the alt text `alt`. A link gives the
     /// right to see a picture, but not its maker's prompt or reasoning.
     pub fn seen_by(mut self, caller: &Caller, id: Id, alt: &str) -> Self {
         match &self.origin.maker {

@@ -26,7 +26,7 @@ pub(super) struct ChunkDecoder {
 /// The last frame that said one piece of text and nothing else, less that text. Nearly every frame is the one before it
 /// with another token in that place, and then needs no parsing.
 struct Template {
-    /// The frame up to the string's opening quote, and from its closing one on.
+    /// The frame without the text. `split` is the place between the string's two quotes.
     bytes: Vec<u8>,
     split: usize,
     /// None for the answer's own text.

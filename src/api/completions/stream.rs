@@ -17,7 +17,7 @@ use crate::{
 
 /// SDKs need one id and one role in a stream, so this remembers the first of each that went out.
 pub(super) struct StreamWriter {
-    /// Handed over whole each time: a new buffer is warm in the cache, and one for each stream would not be.
+    /// `take` gives this buffer away. A newly allocated one is likely to be in the CPU's cache, unlike one kept per stream.
     out: Vec<u8>,
     id: Option<Value>,
     model: Value,
@@ -46,7 +46,7 @@ impl StreamWriter {
         }
     }
 
-    /// None when nothing is left that the client needs.
+    /// What is kept of a delta. None when nothing is left that the client needs.
     fn fit_delta(&mut self, delta: Json, keep: &Keep, ended_by: EndedBy) -> Option<String> {
         let pieces = delta.items("tool_calls").zip(&keep.call_numbers);
         let pieces: Vec<String> = pieces
@@ -79,6 +79,7 @@ impl StreamWriter {
         Some(delta.with(&changes))
     }
 
+    /// The chunk with `delta` in its first choice, under the stream's one id.
     fn fit_chunk(&self, chunk: Json, choice: Json, delta: &str, ended_by: EndedBy) -> String {
         let mut in_choice = vec![("delta", Some(delta)), ("index", Some("0"))];
         let mut in_chunk = Vec::new();

@@ -18,7 +18,7 @@ pub(super) struct LineWriter {
     framing: Framing,
     model: String,
     out: Vec<u8>,
-    /// What the last line says. Of an answer that is not streamed, that is everything.
+    /// These three go into the last line. They stay empty in a stream, which has sent them in earlier lines.
     text: String,
     thinking: String,
     calls: Vec<ToolCall>,

@@ -38,6 +38,7 @@ pub(super) fn edit(request: &Request, mut edits: Edits) -> Vec<Bytes> {
     edit_tools(&mut splices, request, &edits);
     if let Some(limit) = edits.max_tokens {
         splices.set(root, "max_output_tokens", [limit.to_string().into()]);
+        // Only a warm-up sets a limit, and its answer is not worth storing.
         splices.set(root, "store", ["false".into()]);
     }
     splices.finish()

@@ -21,11 +21,12 @@ use crate::{
 const REPEATED: [&str; 3] = ["tools", "tool_choice", "previous_response_id"];
 
 pub(super) struct Envelope {
-    /// The one that the client has been told. It is made when it is first needed.
+    /// The id that the client has been told. Unless it is the upstream's, it is made when it is first needed.
     id: Option<String>,
     model: String,
     /// The upstream's latest response, whose other members are kept.
     latest: Map<String, Value>,
+    /// The members in `REPEATED`, as the client sent them.
     repeated: [Option<Bytes>; 3],
     /// None if the client has asked that nothing be stored.
     keeping: Option<Keeping>,
@@ -60,7 +61,7 @@ impl Envelope {
         }
     }
 
-    /// Goes by the id in the upstream's opening event.
+    /// Takes the id in the upstream's opening event as the response's.
     pub(super) fn adopt_id(&mut self, event: Json) {
         let id = event
             .get("response")

@@ -85,7 +85,7 @@ impl Memory {
         self.0.entry_count() == 0
     }
 
-    /// Makes room now, where the cache would wait for more use.
+    /// Evicts and counts entries now. The cache would otherwise put that off until it is used again.
     pub(super) fn settle(&self) {
         self.0.run_pending_tasks();
     }

@@ -22,7 +22,7 @@ use crate::{
 
 const PREVIOUS: &str = "previous_response_id";
 
-/// As much as a request may be.
+/// A completed input has the same limit as a request's body.
 const LONGEST_INPUT: usize = 128 << 20;
 
 /// What one client can recall.
@@ -116,7 +116,7 @@ impl Recall<'_> {
         self.find(IdKind::Item, &item.text_at("id").decode())
     }
 
-    /// The items with each reference to one of ours replaced by it, and who has had to keep them.
+    /// Replaces each reference to an item of ours with that item. The keeper is `Us` if there was any.
     fn resolve(&self, items: Vec<u8>) -> Result<(Vec<u8>, Keeper), Unreadable> {
         let list = parse_items(items)?;
         let mut resolved = Vec::new();
@@ -170,6 +170,7 @@ fn forgotten(id: &str) -> Unreadable {
     ))
 }
 
+/// Adds to a list of items with commas between them.
 fn push(items: &mut Vec<u8>, more: &[u8]) -> Result<(), Unreadable> {
     if items.len() + more.len() > LONGEST_INPUT {
         return Err(Unreadable::Refused(

@@ -12,7 +12,7 @@ pub(super) struct Roster {
 }
 
 impl Roster {
-    /// Has the item that `event` adds go by `number`.
+    /// Files the item that `event` adds under `number`.
     pub(super) fn enter(&mut self, event: Json, number: usize) {
         self.by_id
             .extend(ids_in(event).map(|id| (id.to_vec(), number)));

@@ -138,7 +138,7 @@ impl Transcript {
         };
     }
 
-    /// The message at `index` has got more text in one of its parts, so ours could go on from there.
+    /// Notes more text in a part of the upstream's message at `index`, so that text of ours can continue that part.
     pub(super) fn note_text(&mut self, index: usize, part: u64, text: &str) {
         if self.open.as_ref().is_none_or(|open| open.index != index) {
             self.note_text_done();
@@ -166,7 +166,7 @@ impl Transcript {
         self.items[index].value["type"] == "message"
     }
 
-    /// Whether `value` could be what the item at `index` comes to.
+    /// Whether the item at `index` is unfinished, and `value` could be its finished form.
     pub(super) fn is_awaiting(&self, index: usize, value: &Value) -> bool {
         let item = &self.items[index];
         !item.is_done && item.value["type"] == value["type"]
@@ -278,6 +278,7 @@ impl Transcript {
         open
     }
 
+    /// The members by which an event names the open part.
     fn about_part(&self, open: &OpenText) -> Value {
         let mut members =
             json!({"item_id": self.items[open.index].value["id"], "output_index": open.index});

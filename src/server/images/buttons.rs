@@ -22,7 +22,7 @@ pub(super) const TXT2IMG_FIELDS: [(&str, &str); 3] = [
     ("batch_size", "n"),
 ];
 
-/// Fields with their default values. They are left out only if all of them have those.
+/// A group of fields with their default values. It is dropped only if every field in it still has its default.
 type Defaults = &'static [(&'static str, &'static str)];
 
 const OPEN_WEBUI: [Defaults; 1] = [&[("size", "512x512")]];

@@ -22,7 +22,7 @@ use crate::api::{
     writing::with_data,
 };
 
-/// A response is created, queued and in progress.
+/// A stream opens with at most three events: `response.created`, `response.queued` and `response.in_progress`.
 const MAX_OPENINGS: usize = 3;
 
 /// How much of the response is of our making, the least first.
@@ -33,10 +33,11 @@ enum Rewriting {
     /// The upstream leaves out the numbers that SDKs need, so its events get them. A call of ours could follow any of
     /// them, and by then an SDK would have given up.
     Numbers,
-    /// It is not the response that the upstream holds under its id.
+    /// We have added or left out something, so the response differs from any that the upstream has stored.
     Content,
 }
 
+/// Lets the upstream's events pass until something has to change, and from then on has the transcript write them all.
 pub(super) struct ResponseWriter {
     framing: Framing,
     transcript: Transcript,
@@ -87,6 +88,7 @@ impl ResponseWriter {
         }
     }
 
+    /// Writes the opening events, unless the client has had them.
     fn open(&mut self) {
         if !std::mem::replace(&mut self.has_opened, true) {
             for raw in std::mem::take(&mut self.held_openings) {
@@ -102,7 +104,7 @@ impl ResponseWriter {
         }
     }
 
-    /// The transcript, for something of our own.
+    /// Marks the content as ours and opens the response. Returns the transcript to write to.
     fn ours(&mut self) -> &mut Transcript {
         self.rewriting = Rewriting::Content;
         self.open();
@@ -259,7 +261,7 @@ impl Writer for ResponseWriter {
             .text(Flow::Progress, line.trim_start_matches('\n'), None);
     }
 
-    /// The item's id has the picture's, so that it needs nothing else when it comes back.
+    /// The item's id holds the picture's file name, so a client can refer to the picture by that id alone.
     fn attach(&mut self, picture: &Drawn, data_url: &str) {
         let file = picture
             .url
