@@ -96,6 +96,10 @@ impl EditedPart<'_> {
             Self::NewImage(_) | Self::Other(_) => None,
         }
     }
+
+    fn is_empty_text(&self) -> bool {
+        matches!(self, Self::Text(quoted) if Text::new(quoted).is_empty())
+    }
 }
 
 /// The content of a turn that is not the assistant's, once it is edited. `body` is the request's.
@@ -161,8 +165,8 @@ pub(super) fn write_content(parts: &[EditedPart], forms: &PartForms) -> Vec<Byte
         return join_texts(parts);
     }
     let mut runs = Runs::default();
-    let is_empty_text = |part: &&EditedPart| matches!(part, EditedPart::Text(quoted) if Text::new(quoted).is_empty());
-    for (place, part) in parts.iter().filter(|part| !is_empty_text(part)).enumerate() {
+    let kept = parts.iter().filter(|part| !part.is_empty_text());
+    for (place, part) in kept.enumerate() {
         runs.copy(if place > 0 { "," } else { "[" });
         match part {
             EditedPart::Text(quoted) => {
