@@ -453,3 +453,28 @@ fn of_two_joined_encoders_the_one_with_only_a_style_stays() {
     ]));
     assert_has(slots(&proposal), &["prompt=6 "]);
 }
+
+#[test]
+fn an_editor_files_id_is_the_same_as_a_whole_number_a_float_or_a_text() {
+    let expected = propose(&saved(&[])).unwrap().graph;
+    let spellings: [fn(&Value) -> Value; 2] = [|id| json!(id.as_f64()), |id| json!(id.to_string())];
+    for respell in spellings {
+        let mut in_nodes = saved(&[]);
+        for node in in_nodes["nodes"].as_array_mut().unwrap() {
+            node["id"] = respell(&node["id"]);
+            for socket in node["inputs"].as_array_mut().unwrap() {
+                socket["link"] = respell(&socket["link"]);
+            }
+        }
+        assert_eq!(propose(&in_nodes).unwrap().graph, expected);
+
+        let mut in_links = saved(&[]);
+        for link in in_links["links"].as_array_mut().unwrap() {
+            // The link's own id, its origin's and its target's.
+            for place in [0, 1, 3] {
+                link[place] = respell(&link[place]);
+            }
+        }
+        assert_eq!(propose(&in_links).unwrap().graph, expected);
+    }
+}

@@ -69,9 +69,21 @@ fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+/// The id of a node or a link. A program that rewrites the file may give 3 as `3.0` or `"3"`, and all are one id.
+fn id(value: &Value) -> String {
+    match value.as_f64() {
+        Some(number) if value.is_f64() => number.to_string(),
+        _ => plain(value),
+    }
+}
+
+fn link_id(value: &Value) -> Option<u64> {
+    id(value).parse().ok()
+}
+
 fn end(node: &Value, slot: &Value) -> Option<End> {
     Some(End {
-        node: plain(node),
+        node: id(node),
         slot: plain(slot).parse().ok()?,
     })
 }
@@ -80,7 +92,7 @@ fn end(node: &Value, slot: &Value) -> Option<End> {
 fn link(saved: &Value) -> Option<(u64, End, End)> {
     let field = |place: usize, name: &str| saved.get(place).unwrap_or(&saved[name]);
     Some((
-        field(0, "id").as_u64()?,
+        link_id(field(0, "id"))?,
         end(field(1, "origin_id"), field(2, "origin_slot"))?,
         end(field(3, "target_id"), field(4, "target_slot"))?,
     ))
@@ -91,10 +103,10 @@ impl<'f> Node<'f> {
         let socket = |saved: &'f Value| Socket {
             name: text(&saved["name"]),
             link_type: text(&saved["type"]),
-            link: saved["link"].as_u64(),
+            link: link_id(&saved["link"]),
         };
         Self {
-            id: plain(&saved["id"]),
+            id: id(&saved["id"]),
             // The editor renames these in old files.
             class: match text(&saved["type"]) {
                 "ConditioningAverage " => "ConditioningAverage",
