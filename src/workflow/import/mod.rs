@@ -5,6 +5,7 @@ mod prune;
 mod settings;
 mod size;
 mod source;
+mod text_boxes;
 mod texts;
 mod trace;
 pub mod triggers;
