@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Parameters, texts_in};
+use super::{Graph, Parameters, texts_in};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -205,8 +205,16 @@ pub fn plain(value: &Value) -> String {
         .map_or_else(|| value.to_string(), str::to_owned)
 }
 
+impl Graph {
+    /// The graph with these values in their placeholders.
+    pub fn filled(mut self, values: &Values, own: &OwnValues) -> Self {
+        self.values_mut().for_each(|value| fill(value, values, own));
+        self
+    }
+}
+
 /// A value that is exactly a placeholder takes the type of what fills it. What is filled in is never scanned again.
-pub(super) fn fill(value: &mut Value, values: &Values, own: &OwnValues) {
+fn fill(value: &mut Value, values: &Values, own: &OwnValues) {
     match value {
         Value::String(text) => {
             if let Some(("", placeholder, "")) = split(text) {

@@ -361,12 +361,3 @@ impl Workflow {
         )
     }
 }
-
-impl Graph {
-    /// The graph with these values in their placeholders.
-    pub fn filled(mut self, values: &Values, own: &OwnValues) -> Self {
-        self.values_mut()
-            .for_each(|value| fill::fill(value, values, own));
-        self
-    }
-}
