@@ -36,7 +36,7 @@ pub enum Error {
     NoClass(String),
     #[error(
         "node {node}, input {input}: unknown placeholder {{{{{name}}}}}; use one of {}, or declare it under [parameters] in the TOML",
-        known()
+        known_placeholders()
     )]
     UnknownPlaceholder {
         node: String,
@@ -49,7 +49,7 @@ pub enum Error {
     NoPrompt,
 }
 
-fn known() -> String {
+fn known_placeholders() -> String {
     Param::ALL.map(Param::name).join(", ")
 }
 

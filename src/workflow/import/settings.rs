@@ -14,14 +14,14 @@ fn settings(graph: &Graph, names: &[&str]) -> Vec<Slot> {
     let parts = passes.iter().flat_map(|node| {
         ["guider", "noise", "sigmas", "sampler"].map(|name| graph.source(node, name))
     });
-    let mut team: HashSet<&str> = parts.flatten().chain(passes.iter().copied()).collect();
-    team.extend(
+    let mut holders: HashSet<&str> = parts.flatten().chain(passes.iter().copied()).collect();
+    holders.extend(
         graph
             .nodes()
             .filter(|node| graph.class(node).ends_with("Scheduler")),
     );
     let fits = |input: &Input| {
-        names.contains(&input.name) && (team.is_empty() || team.contains(input.node))
+        names.contains(&input.name) && (holders.is_empty() || holders.contains(input.node))
     };
     graph.inputs().filter(fits).map(slot).collect()
 }

@@ -45,13 +45,14 @@ const FIXED_TITLES: [&str; 7] = [
 const INSTRUCTIONS: [&str; 3] = ["you are a", "system_prompt", "<|im_start|>"];
 const BOILERPLATE: [&str; 4] = ["style", "masterpiece", "quality", "score_"];
 
+/// Which of a pass's two texts is looked for: the prompt, or the negative.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Side {
+pub(super) enum Polarity {
     Positive,
     Negative,
 }
 
-impl Side {
+impl Polarity {
     fn name(self) -> &'static str {
         match self {
             Self::Positive => "positive",
@@ -59,7 +60,7 @@ impl Side {
         }
     }
 
-    /// Whether an input's name shows that it belongs to the other side.
+    /// Whether an input's name shows that it belongs to the opposite polarity.
     fn is_foreign(self, name: &str) -> bool {
         name.contains(match self {
             Self::Positive => "neg",
@@ -68,7 +69,7 @@ impl Side {
     }
 }
 
-/// A box that holds one side's text.
+/// A box that holds a prompt or a negative.
 #[derive(Clone)]
 pub(super) struct TextBox {
     /// The node that encodes it.
@@ -88,7 +89,7 @@ impl TextBox {
     }
 }
 
-/// The links that may lead to one side's text. A node's own conditioning overrides that of its bundle.
+/// The nodes that feed the inputs whose name `fits`, or else the node's bundles. A node's own conditioning overrides that of its bundle.
 fn onward<'g>(graph: &'g Graph, node: &'g str, fits: impl Fn(&str) -> bool) -> Vec<&'g str> {
     let sources = |wanted: &dyn Fn(Input) -> bool| -> Vec<&'g str> {
         let inputs = graph.inputs_of(node).filter(|input| wanted(*input));
@@ -104,39 +105,43 @@ fn onward<'g>(graph: &'g Graph, node: &'g str, fits: impl Fn(&str) -> bool) -> V
     }
 }
 
-/// The inputs in which a node takes one side's text.
-fn text_inputs(graph: &Graph, node: &str, side: Side) -> Vec<Slot> {
-    let name = side.name();
-    let is_sided = |input: &Input| {
+/// The inputs in which a node takes the text of this polarity.
+fn text_inputs(graph: &Graph, node: &str, polarity: Polarity) -> Vec<Slot> {
+    let name = polarity.name();
+    let names_polarity = |input: &Input| {
         let is_text = || trace::constant(graph, input.value).is_some_and(|value| value.is_string());
-        // A loader that encodes both sides has no conditioning for input, so there the bare name is a text.
+        // A loader that encodes both texts has no conditioning for input, so there the bare name is a text.
         let is_loader = || graph.input(node, "ckpt_name").is_some();
         let is_named = [format!("{name}_prompt"), format!("text_{name}")]
             .iter()
-            .any(|sided| sided == input.name);
+            .any(|full| full == input.name);
         is_named || (input.name == name && (is_text() || is_loader()))
     };
-    let sided: Vec<Slot> = graph.inputs_of(node).filter(is_sided).map(slot).collect();
-    if sided.is_empty() {
+    let named: Vec<Slot> = graph
+        .inputs_of(node)
+        .filter(names_polarity)
+        .map(slot)
+        .collect();
+    if named.is_empty() {
         graph
             .inputs_of(node)
             .filter(|input| TEXTS.contains(&input.name))
             .map(slot)
             .collect()
     } else {
-        sided
+        named
     }
 }
 
-/// The text inputs of the encoders that feed one side of a pass.
-pub(super) fn encoders(graph: &Graph, pass: &str, side: Side) -> Vec<Slot> {
-    let also: &[&str] = match side {
-        Side::Positive => &["conditioning", "cond1"],
-        Side::Negative => &["cond2"],
+/// The text inputs of the encoders that give a pass its conditioning of this polarity.
+pub(super) fn encoders(graph: &Graph, pass: &str, polarity: Polarity) -> Vec<Slot> {
+    let also: &[&str] = match polarity {
+        Polarity::Positive => &["conditioning", "cond1"],
+        Polarity::Negative => &["cond2"],
     };
     let start = graph.source(pass, "guider").unwrap_or(pass);
     let mut open = onward(graph, start, |name| {
-        name == side.name() || also.contains(&name)
+        name == polarity.name() || also.contains(&name)
     });
     let mut seen = HashSet::new();
     let mut found = Vec::new();
@@ -145,11 +150,11 @@ pub(super) fn encoders(graph: &Graph, pass: &str, side: Side) -> Vec<Slot> {
         if !seen.insert(node) || graph.class(node) == "ConditioningZeroOut" {
             continue;
         }
-        let slots = text_inputs(graph, node, side);
+        let slots = text_inputs(graph, node, polarity);
         // A node with a text of its own may add it to another, as a GLIGEN box does.
         if slots.is_empty() || graph.source(node, "conditioning_to").is_some() {
             open.extend(onward(graph, node, |name| {
-                name == side.name() || name.starts_with("cond")
+                name == polarity.name() || name.starts_with("cond")
             }));
         }
         found.extend(slots);
@@ -164,7 +169,7 @@ fn marker<'g>(graph: &'g Graph, node: &str) -> Option<&'g str> {
 }
 
 /// The boxes whose text flows into an encoder's input, the likeliest description last.
-fn boxes_behind<'g>(graph: &'g Graph, (node, name): &Slot, side: Side) -> Vec<Input<'g>> {
+fn boxes_behind<'g>(graph: &'g Graph, (node, name): &Slot, polarity: Polarity) -> Vec<Input<'g>> {
     const MOST_NODES: usize = 64;
     let mut open: Vec<&str> = graph.source(node, name).into_iter().collect();
     let mut seen = BTreeSet::new();
@@ -177,7 +182,7 @@ fn boxes_behind<'g>(graph: &'g Graph, (node, name): &Slot, side: Side) -> Vec<In
             let name = input.name.to_lowercase();
             let has = |words: &[&str]| words.iter().any(|word| name.contains(word));
             let is_tidying = name == "replace" && marker(graph, node).is_none();
-            if !has(&CARRIERS) || has(&NOT_CARRIERS) || side.is_foreign(&name) || is_tidying {
+            if !has(&CARRIERS) || has(&NOT_CARRIERS) || polarity.is_foreign(&name) || is_tidying {
                 continue;
             }
             match link(input.value) {
@@ -219,8 +224,8 @@ fn likelihood(graph: &Graph, input: Input, markers: &[&str]) -> ([bool; 6], usiz
     (signs, text.len())
 }
 
-pub(super) fn text_box(graph: &Graph, encoder: &Slot, side: Side) -> TextBox {
-    let mut boxes = boxes_behind(graph, encoder, side);
+pub(super) fn text_box(graph: &Graph, encoder: &Slot, polarity: Polarity) -> TextBox {
+    let mut boxes = boxes_behind(graph, encoder, polarity);
     let own = boxes.pop().map_or_else(|| encoder.clone(), slot);
     boxes.retain(|input| {
         input

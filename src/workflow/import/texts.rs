@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::{
     Proposal,
-    text_boxes::{Side, TextBox, encoders, text_box},
+    text_boxes::{Polarity, TextBox, encoders, text_box},
     trace::{self, Slot, slot},
     triggers::{self, Triggers},
 };
@@ -33,19 +33,19 @@ fn longest<'b>(boxes: impl IntoIterator<Item = &'b TextBox>) -> Option<&'b TextB
         .min_by_key(|text_box| (text_box.looks_fixed, std::cmp::Reverse(length(text_box))))
 }
 
-/// One side's boxes, for each pass.
-struct Sided {
+/// The boxes of one polarity, in a list for each pass.
+struct BoxesByPass {
     first: Vec<Vec<TextBox>>,
     later: Vec<Vec<TextBox>>,
     /// A detailer's own text describes a face or a hand, whatever the picture.
     detailers: Vec<Vec<TextBox>>,
 }
 
-impl Sided {
-    fn trace(graph: &Graph, side: Side) -> Self {
+impl BoxesByPass {
+    fn trace(graph: &Graph, polarity: Polarity) -> Self {
         const MOST_ENCODERS: usize = 16;
         let first = trace::first_passes(graph);
-        let mut sided = Self {
+        let mut boxes = Self {
             first: Vec::new(),
             later: Vec::new(),
             detailers: Vec::new(),
@@ -53,20 +53,22 @@ impl Sided {
         let mut known: HashMap<Slot, TextBox> = HashMap::new();
         for pass in trace::passes(graph) {
             let group = match pass {
-                _ if first.contains(&pass) => &mut sided.first,
-                _ if graph.class(pass).contains("Detailer") => &mut sided.detailers,
-                _ => &mut sided.later,
+                _ if first.contains(&pass) => &mut boxes.first,
+                _ if graph.class(pass).contains("Detailer") => &mut boxes.detailers,
+                _ => &mut boxes.later,
             };
-            let encoders = encoders(graph, pass, side).into_iter().take(MOST_ENCODERS);
+            let encoders = encoders(graph, pass, polarity)
+                .into_iter()
+                .take(MOST_ENCODERS);
             let boxed = |encoder| {
                 known
                     .entry(encoder)
-                    .or_insert_with_key(|encoder| text_box(graph, encoder, side))
+                    .or_insert_with_key(|encoder| text_box(graph, encoder, polarity))
                     .clone()
             };
             group.push(encoders.map(boxed).collect());
         }
-        sided
+        boxes
     }
 
     fn all(&self) -> impl Iterator<Item = &TextBox> {
@@ -122,8 +124,8 @@ fn with_placeholder_restored(text: &str) -> Option<String> {
 
 impl Proposal {
     pub(super) fn place_texts(&mut self, results: usize, triggers: &Triggers) {
-        let mut positive = Sided::trace(&self.graph, Side::Positive);
-        let negative = Sided::trace(&self.graph, Side::Negative);
+        let mut positive = BoxesByPass::trace(&self.graph, Polarity::Positive);
+        let negative = BoxesByPass::trace(&self.graph, Polarity::Negative);
         if positive.main().is_none() {
             // Nodes that do everything in one have no conditioning to follow.
             let guess = self
@@ -135,9 +137,11 @@ impl Proposal {
                     "no sampler was found; the prompt of node {} is a guess",
                     guess.node
                 ));
-                positive
-                    .first
-                    .push(vec![text_box(&self.graph, &slot(guess), Side::Positive)]);
+                positive.first.push(vec![text_box(
+                    &self.graph,
+                    &slot(guess),
+                    Polarity::Positive,
+                )]);
             }
         }
         if !self.has(Param::Prompt) {

@@ -9,7 +9,7 @@ use super::{
 use crate::workflow::Installed;
 
 fn base_named(label: &str) -> Option<&'static str> {
-    let label = PATTERNS.plain(label);
+    let label = PATTERNS.normalize(label);
     let base = PATTERNS
         .bases
         .iter()

@@ -18,7 +18,7 @@ pub(super) fn family_of(
     installed: &Installed,
 ) -> Option<(&'static str, Evidence)> {
     let by_name = |folder: &str| {
-        let label = PATTERNS.plain(&format!("{folder}/{checkpoint}"));
+        let label = PATTERNS.normalize(&format!("{folder}/{checkpoint}"));
         let fitting = PATTERNS
             .checkpoints
             .iter()

@@ -95,7 +95,7 @@ pub(super) fn main_models(graph: &Graph) -> impl Iterator<Item = &str> {
 fn gguf_loader(class: &str) -> Option<&'static str> {
     GGUF_LOADERS
         .iter()
-        .find(|(plain, _)| *plain == class)
+        .find(|(stock, _)| *stock == class)
         .map(|(_, gguf)| *gguf)
 }
 
@@ -105,15 +105,15 @@ pub(super) fn loadable<'i>(
     class: &str,
     input: &str,
 ) -> impl Iterator<Item = &'i String> + use<'i> {
-    let plain = installed.choices(class, input).unwrap_or_default();
+    let stock = installed.choices(class, input).unwrap_or_default();
     let gguf = gguf_loader(class)
         .and_then(|loader| installed.choices(loader, input))
         .unwrap_or_default();
     let is_loadable = |file: &&String| {
-        let name = PATTERNS.plain(file_name(file));
+        let name = PATTERNS.normalize(file_name(file));
         !PATTERNS.unloadable.iter().any(|sign| name.contains(sign))
     };
-    plain
+    stock
         .iter()
         .chain(gguf.iter().filter(|file| is_gguf(file)))
         .filter(is_loadable)
@@ -133,7 +133,8 @@ fn stand_in<'i>(
         .find(|(file, _)| identity(file) == same)
         .map(|(_, pattern)| pattern);
     let rank = |file: &str| {
-        let by_pattern = pattern.and_then(|pattern| pattern.rank(&PATTERNS.plain(file_name(file))));
+        let by_pattern =
+            pattern.and_then(|pattern| pattern.rank(&PATTERNS.normalize(file_name(file))));
         match (is_main(input), latitude) {
             (true, Latitude::Family) => by_pattern,
             _ if identity(file) == same => Some(0),

@@ -40,7 +40,7 @@ pub(super) struct Size {
 }
 
 impl Pattern {
-    /// How well a name from [`Patterns::plain`] fits, where 0 is best.
+    /// How well a name from [`Patterns::normalize`] fits, where 0 is best.
     pub(super) fn rank(&self, name: &str) -> Option<usize> {
         let has = |part: &String| name.contains(part);
         let fits =
@@ -55,7 +55,7 @@ impl Pattern {
 
 impl Patterns {
     /// A name as the patterns see it.
-    pub(super) fn plain(&self, name: &str) -> String {
+    pub(super) fn normalize(&self, name: &str) -> String {
         let name = format!(
             "/{}",
             name.to_lowercase()
