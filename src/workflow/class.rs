@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::plain;
+use super::{graph::SEED_INPUTS, plain};
 
 /// A kind of node.
 #[derive(Debug, Default)]
@@ -117,7 +117,7 @@ impl Port {
             entry => entry,
         };
         let has_control = match &options["control_after_generate"] {
-            Value::Null => box_type == "INT" && ["seed", "noise_seed"].contains(&name),
+            Value::Null => box_type == "INT" && SEED_INPUTS.contains(&name),
             control => *control != false,
         };
         let unset = match &entry {

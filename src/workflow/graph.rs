@@ -8,6 +8,12 @@ use super::Error;
 
 pub const MAX_BYTES: usize = 4 << 20;
 
+/// What nodes call the input for their seed.
+pub(super) const SEED_INPUTS: [&str; 2] = ["seed", "noise_seed"];
+/// What loaders call the input that names a diffusion model or a checkpoint.
+pub(super) const MODEL_INPUTS: [&str; 2] = ["unet_name", "ckpt_name"];
+
+/// The nodes by their ids. A link may lead to a node that does not exist, or in a circle.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Graph(pub Map<String, Value>);
 

@@ -331,7 +331,7 @@ impl Workflow {
         let fixed = self
             .graph
             .inputs()
-            .find(|input| ["seed", "noise_seed"].contains(&input.name))?;
+            .find(|input| graph::SEED_INPUTS.contains(&input.name))?;
         Some(fixed.node)
     }
 

@@ -6,7 +6,10 @@ use super::{
     Proposal,
     trace::{self, Slot, slot},
 };
-use crate::workflow::{Graph, Param, graph::Input};
+use crate::workflow::{
+    Graph, Param,
+    graph::{Input, MODEL_INPUTS, SEED_INPUTS},
+};
 
 /// The inputs with one of these names, of the passes and the nodes that hold their settings.
 fn settings(graph: &Graph, names: &[&str]) -> Vec<Slot> {
@@ -28,7 +31,7 @@ fn settings(graph: &Graph, names: &[&str]) -> Vec<Slot> {
 
 impl Proposal {
     pub(super) fn place_settings(&mut self) {
-        self.place(Param::Seed, &settings(&self.graph, &["seed", "noise_seed"]));
+        self.place(Param::Seed, &settings(&self.graph, &SEED_INPUTS));
         if !self.has(Param::Seed) {
             // Some node packs keep the seed with the loader, and hand it on in a bundle.
             let seeds = self.graph.inputs().filter(|input| input.name == "seed");
@@ -70,7 +73,7 @@ impl Proposal {
             .into_iter()
             .chain(graph.ancestors(first.iter().copied()));
         let is_loader = |node: &&str| {
-            ["unet_name", "ckpt_name"]
+            MODEL_INPUTS
                 .iter()
                 .any(|name| graph.input(node, name).is_some())
         };

@@ -1,7 +1,10 @@
 //! Puts the user's own model files into a graph that names others: in another folder, another precision, or as GGUF.
 
 use super::patterns::PATTERNS;
-use crate::workflow::{Graph, Installed, graph::Input};
+use crate::workflow::{
+    Graph, Installed,
+    graph::{Input, MODEL_INPUTS},
+};
 
 const ENDINGS: [&str; 7] = ["safetensors", "sft", "gguf", "ckpt", "pt", "pth", "bin"];
 /// ComfyUI's loaders, and those of ComfyUI-GGUF that have the same inputs.
@@ -81,7 +84,7 @@ pub(super) fn identity(file: &str) -> Option<String> {
 }
 
 fn is_main(input: &Input) -> bool {
-    ["unet_name", "ckpt_name"].contains(&input.name)
+    MODEL_INPUTS.contains(&input.name)
 }
 
 /// The diffusion models and checkpoints that a graph names.
