@@ -26,6 +26,13 @@ pub struct Input<'g> {
     pub value: &'g Value,
 }
 
+impl<'g> Input<'g> {
+    /// The node that feeds it. None if it holds a value.
+    pub(super) fn source(self) -> Option<&'g str> {
+        Some(link(self.value)?.0)
+    }
+}
+
 /// The node and the output that `value` is a link to.
 pub(super) fn link(value: &Value) -> Option<(&str, u64)> {
     match value.as_array()?.as_slice() {
@@ -99,8 +106,7 @@ impl Graph {
 
     /// The nodes that feed any of a node's inputs.
     pub fn sources<'g>(&'g self, node: &'g str) -> impl Iterator<Item = &'g str> {
-        self.inputs_of(node)
-            .filter_map(|input| Some(link(input.value)?.0))
+        self.inputs_of(node).filter_map(Input::source)
     }
 
     /// Empty for a node that does not exist.

@@ -36,7 +36,7 @@ pub fn without(mut graph: Graph, slot: Param, installed: &Installed) -> Option<G
     let mut consumers: HashMap<String, Vec<(String, String)>> = HashMap::new();
     let mut lost = Vec::new();
     for input in graph.inputs() {
-        if let Some((source, _)) = link(input.value) {
+        if let Some(source) = input.source() {
             consumers
                 .entry(source.into())
                 .or_default()

@@ -49,9 +49,11 @@ fn in_order<'g>(
     let in_latent: HashSet<&str> = graph.ancestors(latents).into_iter().collect();
     loaders.sort_by_cached_key(|loader| {
         let reached = graph.descendants(vec![loader]);
-        let fed = graph
-            .inputs()
-            .filter(|input| link(input.value).is_some_and(|(source, _)| reached.contains(source)));
+        let fed = graph.inputs().filter(|input| {
+            input
+                .source()
+                .is_some_and(|source| reached.contains(source))
+        });
         let number = fed
             .filter_map(|input| {
                 input
@@ -101,7 +103,7 @@ impl Proposal {
         let uses = |loader: &str| {
             graph
                 .inputs()
-                .filter(|input| graph.source(input.node, input.name) == Some(loader))
+                .filter(|input| input.source() == Some(loader))
                 .collect::<Vec<_>>()
         };
         let masked = loaders

@@ -9,10 +9,7 @@ use std::{
 };
 
 use super::trace::{self, Slot, is_bundle, slot};
-use crate::workflow::{
-    Graph,
-    graph::{Input, link},
-};
+use crate::workflow::{Graph, graph::Input};
 
 /// What encoders call their text.
 const TEXTS: [&str; 14] = [
@@ -93,9 +90,7 @@ impl TextBox {
 fn onward<'g>(graph: &'g Graph, node: &'g str, fits: impl Fn(&str) -> bool) -> Vec<&'g str> {
     let sources = |wanted: &dyn Fn(Input) -> bool| -> Vec<&'g str> {
         let inputs = graph.inputs_of(node).filter(|input| wanted(*input));
-        inputs
-            .filter_map(|input| Some(link(input.value)?.0))
-            .collect()
+        inputs.filter_map(Input::source).collect()
     };
     let own = sources(&|input| fits(input.name));
     if own.is_empty() {
@@ -185,8 +180,8 @@ fn boxes_behind<'g>(graph: &'g Graph, (node, name): &Slot, polarity: Polarity) -
             if !has(&CARRIERS) || has(&NOT_CARRIERS) || polarity.is_foreign(&name) || is_tidying {
                 continue;
             }
-            match link(input.value) {
-                Some((source, _)) => open.push(source),
+            match input.source() {
+                Some(source) => open.push(source),
                 None if input.value.is_string() => boxes.push(input),
                 None => {}
             }
