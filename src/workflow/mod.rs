@@ -297,6 +297,14 @@ impl Workflow {
             .map(String::as_str)
     }
 
+    /// The default of each of its own parameters.
+    pub fn own_defaults(&self) -> OwnValues {
+        self.parameters
+            .iter()
+            .map(|(name, parameter)| (name.clone(), parameter.default.clone()))
+            .collect()
+    }
+
     /// Notes what ComfyUI accepts in the inputs that hold a placeholder, and which of them it can do without.
     pub fn with_choices(mut self, installed: &Installed) -> Self {
         let mut further = self.slots().skip(1).collect::<Vec<_>>().into_iter().rev();
@@ -351,12 +359,8 @@ impl Workflow {
                 self.default_model().unwrap_or("any model").into(),
             ),
         ]);
-        let own = self
-            .parameters
-            .iter()
-            .map(|(name, parameter)| (name.clone(), parameter.default.clone()));
         validate::flaws(
-            &self.graph.clone().filled(&values, &own.collect()),
+            &self.graph.clone().filled(&values, &self.own_defaults()),
             installed,
         )
     }

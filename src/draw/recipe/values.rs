@@ -94,11 +94,7 @@ pub(super) fn own(
     order: &Order,
     notes: &mut Notes,
 ) -> Result<OwnValues, Error> {
-    let mut values: OwnValues = workflow
-        .parameters
-        .iter()
-        .map(|(name, parameter)| (name.clone(), parameter.default.clone()))
-        .collect();
+    let mut values = workflow.own_defaults();
     let declared = || {
         snapshot
             .workflows
