@@ -175,9 +175,10 @@ fn boxes_behind<'g>(graph: &'g Graph, (node, name): &Slot, polarity: Polarity) -
         }
         for input in graph.inputs_of(node).take(MOST_NODES) {
             let name = input.name.to_lowercase();
-            let has = |words: &[&str]| words.iter().any(|word| name.contains(word));
+            let is_carrier = has_any(&name, &CARRIERS) && !has_any(&name, &NOT_CARRIERS);
+            // With no marker to fill, a replacement only tidies the text up.
             let is_tidying = name == "replace" && marker(graph, node).is_none();
-            if !has(&CARRIERS) || has(&NOT_CARRIERS) || polarity.is_foreign(&name) || is_tidying {
+            if !is_carrier || polarity.is_foreign(&name) || is_tidying {
                 continue;
             }
             match input.source() {
@@ -196,25 +197,29 @@ fn boxes_behind<'g>(graph: &'g Graph, (node, name): &Slot, polarity: Polarity) -
     boxes
 }
 
+/// The start of a node's title, in lower case.
+fn short_title(graph: &Graph, node: &str) -> String {
+    let title: String = graph.title(node).chars().take(100).collect();
+    title.to_lowercase()
+}
+
+fn has_any(text: &str, words: &[&str]) -> bool {
+    words.iter().any(|word| text.contains(word))
+}
+
 /// How much a box looks like the one for the description. Earlier signs outweigh later ones.
 fn likelihood(graph: &Graph, input: Input, markers: &[&str]) -> ([bool; 6], usize) {
     let text = input.value.as_str().unwrap_or_default().trim();
     let opening = text.chars().take(400).collect::<String>().to_lowercase();
-    let title = graph
-        .title(input.node)
-        .chars()
-        .take(100)
-        .collect::<String>()
-        .to_lowercase();
-    let has = |text: &str, words: &[&str]| words.iter().any(|word| text.contains(word));
+    let title = short_title(graph, input.node);
     let is_own_node = graph.inputs_of(input.node).nth(1).is_none();
     let signs = [
-        !has(text, markers) && !has(&opening, &INSTRUCTIONS),
-        !has(&title, &FIXED_TITLES),
-        has(&title, &MAIN_TITLES) && is_own_node,
+        !has_any(text, markers) && !has_any(&opening, &INSTRUCTIONS),
+        !has_any(&title, &FIXED_TITLES),
+        has_any(&title, &MAIN_TITLES) && is_own_node,
         text.contains(char::is_alphabetic),
         is_own_node,
-        text.len() > 200 || !has(&opening, &BOILERPLATE),
+        text.len() > 200 || !has_any(&opening, &BOILERPLATE),
     ];
     (signs, text.len())
 }
@@ -228,17 +233,11 @@ pub(super) fn text_box(graph: &Graph, encoder: &Slot, polarity: Polarity) -> Tex
             .as_str()
             .is_some_and(|text| text.contains(char::is_alphabetic))
     });
-    let title = graph
-        .title(&own.0)
-        .chars()
-        .take(100)
-        .collect::<String>()
-        .to_lowercase();
+    let title = short_title(graph, &own.0);
     let example = graph.input(&own.0, &own.1).and_then(|value| value.as_str());
-    let is_boilerplate =
-        |clause: &str| clause.len() < 40 && BOILERPLATE.iter().any(|word| clause.contains(word));
+    let is_boilerplate = |clause: &str| clause.len() < 40 && has_any(clause, &BOILERPLATE);
     TextBox {
-        looks_fixed: FIXED_TITLES.iter().any(|word| title.contains(word))
+        looks_fixed: has_any(&title, &FIXED_TITLES)
             || example.is_some_and(|text| text.split(',').take(32).all(is_boilerplate)),
         encoder: encoder.0.clone(),
         example: example.map(Rc::from),
