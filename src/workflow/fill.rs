@@ -109,9 +109,8 @@ impl<'t> Placeholder<'t> {
             inside.split_at(inside.find(|c: char| !(c.is_alphanumeric() || "_-".contains(c)))?);
         let mut placeholder = Self { name, factor: None };
         let mut rest = rest.trim_start();
-        if let (Some(Param::Width | Param::Height), Some(times)) =
-            (Param::named(name), rest.strip_prefix('*'))
-        {
+        let is_side = matches!(Param::named(name), Some(Param::Width | Param::Height));
+        if is_side && let Some(times) = rest.strip_prefix('*') {
             let (factor, after) =
                 times.split_at(times.find(|c: char| !(c.is_ascii_digit() || ". ".contains(c)))?);
             placeholder.factor = Some(factor.trim().parse().ok()?);

@@ -87,9 +87,11 @@ impl Domain {
         match self {
             Self::Whole(least, most) => {
                 let whole = given.trim().trim_end_matches(".0").parse::<i64>().ok()?;
-                Some(whole)
-                    .filter(|whole| (*least..=*most).contains(whole))
-                    .map(Into::into)
+                if (*least..=*most).contains(&whole) {
+                    Some(whole.into())
+                } else {
+                    None
+                }
             }
             Self::Number(least, most) => number
                 .filter(|number| (*least..=*most).contains(number))

@@ -105,17 +105,18 @@ impl Recipe {
         let (words, tagged) = loras::take_tags(&order.prompt)?;
         let mut cast = Cast::of(snapshot, terms, &words, &mut notes)?;
         let workflow = workflow::choose(snapshot, terms, &cast, &mut notes)?;
-        match (workflow.uses(Param::Prompt), words.trim().is_empty()) {
-            (true, true) => return Err(Error::NoPrompt),
-            (true, false) => {}
-            (false, is_empty) => {
-                cast.dismiss();
-                if !is_empty && order.writer == Writer::Person {
-                    notes.remarks.push(format!(
-                        "the workflow {} takes no words, so yours had no effect",
-                        workflow.name
-                    ));
-                }
+        let has_words = !words.trim().is_empty();
+        if workflow.uses(Param::Prompt) {
+            if !has_words {
+                return Err(Error::NoPrompt);
+            }
+        } else {
+            cast.dismiss();
+            if has_words && order.writer == Writer::Person {
+                notes.remarks.push(format!(
+                    "the workflow {} takes no words, so yours had no effect",
+                    workflow.name
+                ));
             }
         }
         if let Some(broken) = snapshot.broken_saved.first()

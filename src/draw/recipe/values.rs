@@ -110,7 +110,9 @@ pub(super) fn own(
             .map(|parameter| &parameter.domain)
         {
             Some(domain) => match domain.read(given) {
-                Some(value) => drop(values.insert(name.clone(), value)),
+                Some(value) => {
+                    values.insert(name.clone(), value);
+                }
                 None => notes.cannot(format!(
                     "{called} must be {domain}, not {:?}",
                     shorten(given, 80)

@@ -73,7 +73,7 @@ pub(super) fn choose<'s>(
             && candidates
                 .first()
                 .is_some_and(|first| first.follows_instructions());
-        if let (Some(source), false) = (terms.sources.last(), follows_instructions) {
+        if !follows_instructions && let Some(source) = terms.sources.last() {
             prefer(&mut candidates, |workflow| is_of_family(workflow, source));
         }
     }

@@ -67,7 +67,9 @@ impl<'a> Converter<'a> {
             }
             self.spend(1 + end.node.len())?;
             let here = &self.scopes[scope];
-            if let (INPUTS, Some((parent, instance))) = (end.node.as_str(), here.parent) {
+            if end.node == INPUTS
+                && let Some((parent, instance)) = here.parent
+            {
                 promoted = self
                     .promoted(instance, here.sheet, end.slot, 0)?
                     .or(promoted);

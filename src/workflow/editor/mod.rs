@@ -147,8 +147,10 @@ impl<'a> Converter<'a> {
                         + node.id.len()
                         + node.class.len(),
                 )?;
-                let (Some(inner), Mode::Active) = (self.subgraphs.get(node.class), node.mode)
-                else {
+                if node.mode != Mode::Active {
+                    continue;
+                }
+                let Some(inner) = self.subgraphs.get(node.class) else {
                     continue;
                 };
                 if depth == MAX_DEPTH {
@@ -218,16 +220,16 @@ impl<'a> Converter<'a> {
             self.put(&mut inputs, socket.name, value)?;
             fed.insert(socket.name);
         }
-        let misplaced = boxes
+        let has_misplaced = boxes
             .iter()
-            .find(|boxed| boxed.is_misplaced() && !fed.contains(&boxed.name.as_str()));
+            .any(|boxed| boxed.is_misplaced() && !fed.contains(&boxed.name.as_str()));
         if class.is_none() {
             let why = Error::UnknownClass {
                 node: id.clone(),
                 class: node.class.into(),
             };
             converted.unread.push((id.clone(), why));
-        } else if misplaced.is_some() {
+        } else if has_misplaced {
             let why = Error::OwnBoxes {
                 node: id.clone(),
                 class: node.class.into(),

@@ -38,8 +38,9 @@ impl Proposal {
             self.place(Param::Seed, &seeds.map(slot).collect::<Vec<_>>());
         }
         if trace::passes(&self.graph).len() > 1 {
-            let doubt = "there are several samplers, whose steps may depend on each other; only their seed can be set";
-            return self.warnings.push(doubt.into());
+            let warning = "there are several samplers, whose steps may depend on each other; only their seed can be set";
+            self.warnings.push(warning.into());
+            return;
         }
         for (param, name) in [
             (Param::Steps, "steps"),

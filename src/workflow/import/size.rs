@@ -93,18 +93,20 @@ fn origin(graph: &Graph, mut slot: Slot, side: Param) -> Option<(Slot, f64)> {
 
 fn size_of(graph: &Graph, node: &str) -> Option<Size> {
     PREFIXES.iter().find_map(|prefix| {
-        let [width, height] =
-            SIDES.map(|side| origin(graph, (node.into(), format!("{prefix}{side}")), side));
-        let (width, height) = width.zip(height)?;
+        let written = |side: Param| origin(graph, (node.into(), format!("{prefix}{side}")), side);
+        let (width_slot, width) = written(Param::Width)?;
+        let (height_slot, height) = written(Param::Height)?;
         // 0 means "keep the shape", and small numbers are percentages.
-        let is_size = [width.1, height.1]
+        let is_size = [width, height]
             .iter()
             .all(|side| (16.0..=65536.0).contains(side));
-        let size = Size {
-            slots: [width.0, height.0],
-            sides: [width.1, height.1],
-        };
-        Some(size).filter(|size| is_size && size.slots[0] != size.slots[1])
+        if !is_size || width_slot == height_slot {
+            return None;
+        }
+        Some(Size {
+            slots: [width_slot, height_slot],
+            sides: [width, height],
+        })
     })
 }
 

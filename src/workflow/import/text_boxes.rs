@@ -160,7 +160,8 @@ pub(super) fn encoders(graph: &Graph, pass: &str, polarity: Polarity) -> Vec<Slo
 /// What a node looks for in order to put another text there, if that is a marker such as `{prompt}`.
 fn marker<'g>(graph: &'g Graph, node: &str) -> Option<&'g str> {
     let find = graph.input(node, "find")?.as_str()?;
-    Some(find).filter(|find| find.contains(|c: char| c.is_ascii_punctuation()) && find.len() > 1)
+    let is_marker = find.contains(|c: char| c.is_ascii_punctuation()) && find.len() > 1;
+    if is_marker { Some(find) } else { None }
 }
 
 /// The boxes whose text flows into an encoder's input, the likeliest description last.

@@ -16,7 +16,8 @@ fn are_alike(one: &str, other: &str) -> bool {
         let (opening, _) = text.split_at(text.floor_char_boundary(1024));
         triggers::words(opening).map(str::to_lowercase).collect()
     };
-    let (one, other) = (words(one), words(other));
+    let one = words(one);
+    let other = words(other);
     2 * one.intersection(&other).count() >= one.len().max(other.len())
 }
 
@@ -108,7 +109,8 @@ impl BoxesByPass {
     /// The texts that tell the results apart, if passes that stand side by side each have their own.
     fn variations(&self) -> Option<Vec<&TextBox>> {
         let mains: Vec<&TextBox> = self.first.iter().filter_map(longest).collect();
-        Some(mains).filter(|mains| mains.iter().any(|other| other.example != mains[0].example))
+        let differ = mains.iter().any(|other| other.example != mains[0].example);
+        if differ { Some(mains) } else { None }
     }
 }
 

@@ -95,7 +95,11 @@ pub(super) fn number(value: &Value) -> Option<f64> {
     let number = value
         .as_f64()
         .or_else(|| value.as_str()?.trim().parse().ok())?;
-    Some(number).filter(|number| number.is_finite())
+    if number.is_finite() {
+        Some(number)
+    } else {
+        None
+    }
 }
 
 /// `value` with the type that the parameter's default must have.
@@ -128,19 +132,16 @@ impl Proposal {
         if self.has(param) {
             return;
         }
-        match (
-            param,
-            self.value(first).and_then(|old| as_default(param, old)),
-        ) {
-            (Param::Seed, _) => {}
-            (_, Some(old)) => drop(self.defaults.insert(param, old)),
+        // A seed is random unless it is given, so it needs no default.
+        if param != Param::Seed {
             // With no default to take, a placeholder would change the picture.
-            (_, None) => {
-                let doubt = format!(
+            let Some(old) = self.value(first).and_then(|old| as_default(param, old)) else {
+                self.warnings.push(format!(
                     "the {param} of node {node} is computed by other nodes, so the model cannot set it"
-                );
-                return self.warnings.push(doubt);
-            }
+                ));
+                return;
+            };
+            self.defaults.insert(param, old);
         }
         for (node, name) in slots {
             self.graph.set(node, name, param.placeholder().into());

@@ -86,7 +86,11 @@ pub(super) fn available(installed: &Installed, taken: &[&str]) -> Vec<Workflow> 
         workflow.doubts.extend(guesses(
             members().map(|(name, (_, evidence))| (name.as_str(), *evidence)),
         ));
-        Some(workflow).filter(|workflow| workflow.flaws(installed).is_empty())
+        if workflow.flaws(installed).is_empty() {
+            Some(workflow)
+        } else {
+            None
+        }
     };
     MODERN.iter().chain(OLDER).filter_map(build).collect()
 }

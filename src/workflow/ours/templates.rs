@@ -102,13 +102,15 @@ impl Search {
             .filter_map(|file| Some((files::identity(file)?, file.clone())))
             .collect();
         wanted.retain(|identity, _| !used.contains(identity));
-        let search = Self {
+        if wanted.is_empty() {
+            return None;
+        }
+        Some(Self {
             wanted,
             built_in: built_in.into_iter().map(|workflow| workflow.name).collect(),
             best: BTreeMap::new(),
             obstacles: BTreeMap::new(),
-        };
-        Some(search).filter(|search| !search.wanted.is_empty())
+        })
     }
 
     fn wanted_among<'t>(&self, mut files: impl Iterator<Item = &'t str>) -> Option<String> {
@@ -125,11 +127,9 @@ impl Search {
         let workflow = match workflow_of(&listed, file, installed) {
             Ok(workflow) => workflow,
             Err(why) => {
-                return self
-                    .obstacles
-                    .entry(named)
-                    .or_default()
-                    .push(format!("its template {} {why}", listed.name));
+                let obstacle = format!("its template {} {why}", listed.name);
+                self.obstacles.entry(named).or_default().push(obstacle);
+                return;
             }
         };
         let Some(model) = self.wanted_among(workflow.main_model().into_iter()) else {
