@@ -84,27 +84,19 @@ pub struct Proposal {
 
 /// Works out where the placeholders go in a file that [`read`] has read.
 pub fn propose(file: &Value, context: &Context) -> Result<Proposal, Error> {
-    if editor::is_editor_file(file) {
-        trace(
-            editor::convert(
-                file,
-                context.installed.ok_or(Error::NeedsComfy)?,
-                &context.parameters,
-            )?,
-            context,
-        )
+    let converted = if editor::is_editor_file(file) {
+        let installed = context.installed.ok_or(Error::NeedsComfy)?;
+        editor::convert(file, installed, &context.parameters)?
     } else {
-        let graph = source::api_graph(file)?;
-        trace(
-            editor::Converted {
-                graph,
-                unread: Vec::new(),
-            },
-            context,
-        )
-    }
+        editor::Converted {
+            graph: source::api_graph(file)?,
+            unread: Vec::new(),
+        }
+    };
+    trace(converted, context)
 }
 
+/// Cuts the graph down to what makes its pictures, and puts the placeholders in.
 pub(super) fn trace(converted: editor::Converted, context: &Context) -> Result<Proposal, Error> {
     let editor::Converted { graph, unread } = converted;
     if let Some(flaw) = validate::cycle(&graph, &graph.nodes().collect::<Vec<_>>()) {
@@ -169,7 +161,7 @@ pub(super) fn trace(converted: editor::Converted, context: &Context) -> Result<P
 impl Proposal {
     /// The content of `NAME.json`.
     pub fn graph_text(&self) -> String {
-        format!("{:#}\n", serde_json::Value::Object(self.graph.0.clone()))
+        format!("{:#}\n", Value::Object(self.graph.0.clone()))
     }
 
     /// The content of `NAME.toml`.

@@ -74,6 +74,51 @@ fn in_order<'g>(
     loaders
 }
 
+/// The loaders that may be given a placeholder: those that have none yet, and that the user does not want kept.
+fn open_loaders<'g>(graph: &'g Graph, kept: &[String]) -> Result<Vec<&'g str>, Error> {
+    const MOST_LOADERS: usize = 32;
+    let is_named = |node: &str, name: &String| node == name || file(graph, node) == Some(name);
+    let mut loaders: Vec<&str> = graph
+        .nodes()
+        .filter(|node| file(graph, node).is_some())
+        .collect();
+    if let Some(unknown) = kept
+        .iter()
+        .find(|name| !loaders.iter().any(|node| is_named(node, name)))
+    {
+        return Err(Error::NoSuchPicture(unknown.clone()));
+    }
+    loaders.retain(|node| {
+        let is_kept = kept.iter().any(|name| is_named(node, name))
+            || graph.title(node).to_lowercase().contains(KEEP);
+        !is_kept && file(graph, node).and_then(fill::split).is_none()
+    });
+    loaders.truncate(MOST_LOADERS);
+    Ok(loaders)
+}
+
+/// Each picture's file, and the loaders that are to share its slot.
+fn by_picture(graph: &Graph, loaders: Vec<&str>) -> Vec<(String, Vec<String>)> {
+    let mut files: Vec<(String, Vec<String>)> = Vec::new();
+    for loader in loaders {
+        let name = file(graph, loader).unwrap_or_default();
+        // Branches that stand side by side often load one picture each for themselves.
+        let is_apart = |other: &String| {
+            graph
+                .descendants(vec![other])
+                .is_disjoint(&graph.descendants(vec![loader]))
+        };
+        match files
+            .iter_mut()
+            .find(|(other, nodes)| other == name && nodes.iter().all(is_apart))
+        {
+            Some((_, nodes)) => nodes.push(loader.into()),
+            None => files.push((name.into(), vec![loader.into()])),
+        }
+    }
+    files
+}
+
 impl Proposal {
     /// `kept` has the ids or the files of loaders to leave alone.
     pub(super) fn place_pictures(
@@ -81,25 +126,8 @@ impl Proposal {
         outputs: &[String],
         kept: &[String],
     ) -> Result<(), Error> {
-        const MOST_LOADERS: usize = 32;
         let graph = &self.graph;
-        let is_named = |node: &str, name: &String| node == name || file(graph, node) == Some(name);
-        let mut loaders: Vec<&str> = graph
-            .nodes()
-            .filter(|node| file(graph, node).is_some())
-            .collect();
-        if let Some(unknown) = kept
-            .iter()
-            .find(|name| !loaders.iter().any(|node| is_named(node, name)))
-        {
-            return Err(Error::NoSuchPicture(unknown.clone()));
-        }
-        loaders.retain(|node| {
-            let is_kept = kept.iter().any(|name| is_named(node, name))
-                || graph.title(node).to_lowercase().contains(KEEP);
-            !is_kept && file(graph, node).and_then(fill::split).is_none()
-        });
-        loaders.truncate(MOST_LOADERS);
+        let mut loaders = open_loaders(graph, kept)?;
         let uses = |loader: &str| {
             graph
                 .inputs()
@@ -111,23 +139,7 @@ impl Proposal {
             .find(|loader| uses(loader).iter().any(|input| is_for_mask(graph, input)));
         let masked = masked.map(|loader| loader.to_string());
         loaders.retain(|loader| !uses(loader).iter().all(|input| is_for_mask(graph, input)));
-        let mut files: Vec<(String, Vec<String>)> = Vec::new();
-        for loader in in_order(graph, outputs, loaders) {
-            let name = file(graph, loader).unwrap_or_default();
-            // Branches that stand side by side often load one picture each for themselves.
-            let is_apart = |other: &String| {
-                graph
-                    .descendants(vec![other])
-                    .is_disjoint(&graph.descendants(vec![loader]))
-            };
-            match files
-                .iter_mut()
-                .find(|(other, nodes)| other == name && nodes.iter().all(is_apart))
-            {
-                Some((_, nodes)) => nodes.push(loader.into()),
-                None => files.push((name.into(), vec![loader.into()])),
-            }
-        }
+        let files = by_picture(graph, in_order(graph, outputs, loaders));
         match masked {
             // A graph that draws its own source was made with this mask, and no order could bring another.
             Some(loader) if files.is_empty() && !self.has(Param::Image) => {

@@ -109,13 +109,12 @@ impl Proposal {
                 None => continue,
             };
         }
-        let texts = self
+        let mut texts = self
             .graph
             .inputs()
             .filter(|input| input.name != "filename_prefix");
-        if let Some((node, name)) = texts
-            .into_iter()
-            .find_map(|input| Some((input.node, variable(input.value.as_str()?)?)))
+        if let Some((node, name)) =
+            texts.find_map(|input| Some((input.node, variable(input.value.as_str()?)?)))
         {
             return Err(Error::Unfillable {
                 node: node.into(),

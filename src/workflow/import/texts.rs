@@ -155,6 +155,12 @@ impl Proposal {
                 _ => self.place_prompt(&positive.examples(results), triggers),
             }
         }
+        self.place_negative(&negative, &positive);
+        self.warn_of_kept_texts(&positive);
+    }
+
+    /// A box that also feeds the prompt is left alone.
+    fn place_negative(&mut self, negative: &BoxesByPass, positive: &BoxesByPass) {
         let taken: HashSet<&Slot> = positive.all().map(|text_box| &text_box.slot).collect();
         let negatives = || {
             negative
@@ -171,6 +177,9 @@ impl Proposal {
                 .collect();
             self.place(Param::Negative, &slots);
         }
+    }
+
+    fn warn_of_kept_texts(&mut self, positive: &BoxesByPass) {
         let mut told = HashSet::new();
         for (node, name) in positive
             .all()
