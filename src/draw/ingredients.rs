@@ -23,6 +23,48 @@ fn invalid(why: pictures::Error) -> Error {
     Error::Invalid(why.to_string())
 }
 
+/// The picture for each slot that the recipe fills, and then the mask if the workflow takes one and there is one.
+async fn uploads(
+    recipe: &Recipe,
+    workflow: &Workflow,
+    commission: &Commission,
+) -> Result<Vec<(Param, Picture)>, Error> {
+    let mut uploads = Vec::new();
+    for (slot, filling) in &recipe.fillings {
+        let picture = match filling.clone() {
+            Filling::Source(place) => commission.sources[place].picture.clone(),
+            Filling::Reference(path) => blocking(move || read_picture(&path))
+                .await
+                .map_err(Error::Invalid)?,
+        };
+        let picture = picture.process(source::on_a_ground).await;
+        uploads.push((*slot, picture.map_err(invalid)?));
+    }
+    if workflow.uses(Param::Mask)
+        && let Some((_, edited)) = uploads.first()
+    {
+        let mask = mask(commission.mask.clone(), edited.clone())
+            .await
+            .map_err(invalid)?;
+        uploads.extend(mask.map(|mask| (Param::Mask, mask)));
+    }
+    Ok(uploads)
+}
+
+/// The mask that was given, or else the edited picture's transparent part, if it has one.
+async fn mask(given: Option<Picture>, edited: Picture) -> Result<Option<Picture>, pictures::Error> {
+    let Some(given) = given else {
+        return edited
+            .process(|edited| source::transparent_part(&edited))
+            .await;
+    };
+    let size = edited.size;
+    let mask = given
+        .process(move |given| source::mask(&given, size))
+        .await?;
+    Ok(Some(mask))
+}
+
 impl Ingredients {
     pub(super) async fn gather(
         recipe: &Recipe,
@@ -30,39 +72,7 @@ impl Ingredients {
         commission: &Commission,
         installed: Option<&Installed>,
     ) -> Result<Self, Error> {
-        let mut uploads = Vec::new();
-        for (slot, filling) in &recipe.fillings {
-            let picture = match filling.clone() {
-                Filling::Source(place) => commission.sources[place].picture.clone(),
-                Filling::Reference(path) => blocking(move || read_picture(&path))
-                    .await
-                    .map_err(Error::Invalid)?,
-            };
-            uploads.push((
-                *slot,
-                picture
-                    .process(source::on_a_ground)
-                    .await
-                    .map_err(invalid)?,
-            ));
-        }
-        if let (true, Some((_, edited))) = (workflow.uses(Param::Mask), uploads.first()) {
-            let size = edited.size;
-            let mask = match commission.mask.clone() {
-                Some(given) => Some(
-                    given
-                        .process(move |given| source::mask(&given, size))
-                        .await
-                        .map_err(invalid)?,
-                ),
-                None => edited
-                    .clone()
-                    .process(|edited| source::transparent_part(&edited))
-                    .await
-                    .map_err(invalid)?,
-            };
-            uploads.extend(mask.map(|mask| (Param::Mask, mask)));
-        }
+        let uploads = uploads(recipe, workflow, commission).await?;
         let name = &workflow.name;
         let mut graph = workflow.graph.clone();
         let is_empty = |slot: &Param| {

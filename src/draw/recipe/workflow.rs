@@ -32,6 +32,16 @@ pub(super) fn choose<'s>(
             Err(problem) => notes.cannot(problem)?,
         }
     }
+    best_default(snapshot, terms, kind)
+}
+
+/// Of the workflows that can be the default for `kind`, the first that suits the order's model and pictures.
+fn best_default<'s>(
+    snapshot: &'s CatalogSnapshot,
+    terms: &Terms,
+    kind: Kind,
+) -> Result<&'s Workflow, Error> {
+    let order = terms.order;
     let mut candidates: Vec<&Workflow> = snapshot.defaults_for(kind).collect();
     // A checkpoint runs only in a workflow of its own family.
     if let Some(model) = &order.model {
