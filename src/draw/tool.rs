@@ -47,10 +47,10 @@ pub(super) fn tools(snapshot: &CatalogSnapshot, instructions: &str) -> Vec<Tool>
     let styles = names_of(PresetKind::Style);
     let with_style = |mut properties: Map<String, Value>| {
         if !styles.is_empty() {
-            // No enum, for the reason given at the sampler.
+            // No enum: a small model that is shown one picks from it every time.
             properties.insert(
                 "style".into(),
-                property("string", &descriptions::style(&styles), &[]),
+                property("string", &descriptions::style(&styles)),
             );
         }
         properties
@@ -79,7 +79,7 @@ pub(super) fn tools(snapshot: &CatalogSnapshot, instructions: &str) -> Vec<Tool>
         } else {
             ""
         };
-        let picture = property("string", &[descriptions::PICTURE, several].concat(), &[]);
+        let picture = property("string", &[descriptions::PICTURE, several].concat());
         properties.shift_insert(0, "picture".into(), picture);
         let prompt = if default.follows_instructions() {
             descriptions::EDIT_INSTRUCTION
@@ -102,7 +102,7 @@ fn tool(
     prompt: &str,
     mut properties: Map<String, Value>,
 ) -> Tool {
-    properties.shift_insert(0, "prompt".into(), property("string", prompt, &[]));
+    properties.shift_insert(0, "prompt".into(), property("string", prompt));
     let description: Vec<&str> = description
         .iter()
         .map(|part| part.trim())
@@ -119,8 +119,13 @@ fn tool(
     }
 }
 
-fn property(kind: &str, description: &str, choices: &[&str]) -> Value {
-    let mut property = json!({"type": kind, "description": description});
+fn property(kind: &str, description: &str) -> Value {
+    json!({"type": kind, "description": description})
+}
+
+/// A text that must be one of `choices`, unless there are none.
+fn choice_property(description: &str, choices: &[&str]) -> Value {
+    let mut property = property("string", description);
     if !choices.is_empty() {
         property["enum"] = choices.into();
     }
@@ -131,8 +136,10 @@ fn property(kind: &str, description: &str, choices: &[&str]) -> Value {
 fn fitting<'n>(names: impl Iterator<Item = &'n str>, mut room: usize) -> Vec<&'n str> {
     let mut kept = Vec::new();
     for name in names {
-        if !kept.contains(&name) && name.len() + 3 <= room {
-            room -= name.len() + 3;
+        // In the schema it has two quotes and a comma.
+        let size = name.len() + 3;
+        if !kept.contains(&name) && size <= room {
+            room -= size;
             kept.push(name);
         }
     }
@@ -179,7 +186,7 @@ fn properties(workflows: &[&Workflow], offered: &[Param], limits: Limits) -> Map
         });
         let description =
             descriptions::workflow(&default.name, &lines.collect::<Vec<_>>().join("; "));
-        properties.insert("workflow".into(), property("string", &description, &names));
+        properties.insert("workflow".into(), choice_property(&description, &names));
     }
     properties
 }
@@ -200,17 +207,12 @@ fn labelled(mut property: Value, owner: &Workflow, workflows: &[&Workflow]) -> V
 fn describe_own(parameter: &Parameter) -> Value {
     let text = descriptions::own(&parameter.description, &plain(&parameter.default));
     match &parameter.domain {
-        Domain::Whole(least, most) => {
-            property("integer", &format!("{text} Range {least}-{most}."), &[])
-        }
-        Domain::Number(least, most) => {
-            property("number", &format!("{text} Range {least}-{most}."), &[])
-        }
-        Domain::Text => property("string", &text, &[]),
+        Domain::Whole(least, most) => property("integer", &format!("{text} Range {least}-{most}.")),
+        Domain::Number(least, most) => property("number", &format!("{text} Range {least}-{most}.")),
+        Domain::Text => property("string", &text),
         Domain::Choice(choices) => {
             let choices: Vec<String> = choices.iter().map(plain).collect();
-            property(
-                "string",
+            choice_property(
                 &text,
                 &choices.iter().map(String::as_str).collect::<Vec<_>>(),
             )
@@ -238,46 +240,32 @@ fn describe(param: Param, users: &[&Workflow], limits: Limits) -> Option<Value> 
         | Param::Image3
         | Param::Image4
         | Param::Mask => return None,
-        Param::Negative => property("string", descriptions::NEGATIVE, &[]),
-        Param::Width => property(
-            "integer",
-            &descriptions::width(width, short, long, range),
-            &[],
-        ),
-        Param::Height => property("integer", &descriptions::height(height, range), &[]),
+        Param::Negative => property("string", descriptions::NEGATIVE),
+        Param::Width => property("integer", &descriptions::width(width, short, long, range)),
+        Param::Height => property("integer", &descriptions::height(height, range)),
         Param::Steps => property(
             "integer",
             &descriptions::steps(defaults.steps.min(range.1 as u32), range),
-            &[],
         ),
-        Param::Cfg => property("number", &descriptions::cfg(defaults.cfg, range), &[]),
-        Param::Denoise => property(
-            "number",
-            &descriptions::denoise(defaults.denoise, range),
-            &[],
-        ),
-        Param::Seed => property("integer", descriptions::SEED, &[]),
+        Param::Cfg => property("number", &descriptions::cfg(defaults.cfg, range)),
+        Param::Denoise => property("number", &descriptions::denoise(defaults.denoise, range)),
+        Param::Seed => property("integer", descriptions::SEED),
         // No enum: a small model that is shown one picks from it every time.
-        Param::Sampler => property("string", &descriptions::sampler(&defaults.sampler), &[]),
-        Param::Scheduler => property("string", &descriptions::scheduler(&defaults.scheduler), &[]),
+        Param::Sampler => property("string", &descriptions::sampler(&defaults.sampler)),
+        Param::Scheduler => property("string", &descriptions::scheduler(&defaults.scheduler)),
         Param::Model => {
             let default = first.default_model()?;
             let names = fitting(std::iter::once(default).chain(all()), ROOM_FOR_MODELS);
             if names.len() < 2 {
                 return None;
             }
+            let description = descriptions::model(default);
             // An enum of only some would make the others impossible where the server enforces it.
-            match all().all(|name| names.contains(&name)) {
-                true => property("string", &descriptions::model(default), &names),
-                false => property(
-                    "string",
-                    &format!(
-                        "{} Some others: {}.",
-                        descriptions::model(default),
-                        names[1..].join(", ")
-                    ),
-                    &[],
-                ),
+            if all().all(|name| names.contains(&name)) {
+                choice_property(&description, &names)
+            } else {
+                let others = names[1..].join(", ");
+                property("string", &format!("{description} Some others: {others}."))
             }
         }
     })
