@@ -191,7 +191,7 @@ fn properties(workflows: &[&Workflow], offered: &[Param], limits: Limits) -> Map
     properties
 }
 
-/// The property with the name of its workflow, unless that is the default.
+/// The property with its workflow's name before its description, unless that workflow is the default.
 fn labelled(mut property: Value, owner: &Workflow, workflows: &[&Workflow]) -> Value {
     if owner.name != workflows[0].name {
         property["description"] = format!(

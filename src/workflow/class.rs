@@ -59,7 +59,7 @@ pub enum Entry {
 /// The types that have a box in the editor, beside numbers, switches, texts and choices.
 const OTHER_BOXES: [&str; 4] = ["COLOR", "CURVE", "BOUNDING_BOX", "IMAGECOMPARE"];
 
-/// Node packs write almost anything here, so nothing is refused for its type.
+/// One class in `/object_info`. Node packs write almost anything here, so no field is refused for its type.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Described {

@@ -17,7 +17,7 @@ pub struct Lora {
     pub clip_strength: Option<f64>,
 }
 
-/// The link at the far end of the chain of inputs called `name` that the nearest of `nodes` has: a loader's output.
+/// Follows the inputs called `name` back from the first of `nodes` that has one. The last link is a loader's output.
 fn loader_output(graph: &Graph, nodes: &[&str], name: &str) -> Option<Value> {
     let mut value = nodes.iter().find_map(|node| {
         graph

@@ -73,10 +73,10 @@ pub struct Workflow {
     pub traced: Vec<String>,
     /// What the user should look at.
     pub doubts: Vec<String>,
-    /// Those of the user's own that the graph has.
+    /// The parameters that the user has declared, and that the graph has a placeholder for.
     pub parameters: Parameters,
     params: BTreeSet<Param>,
-    /// As a face swap does. Only ComfyUI can tell.
+    /// It cannot run on one picture alone, as a face swap cannot. False until ComfyUI's classes are known.
     needs_second_picture: bool,
     /// What `model`, `sampler` and `scheduler` may be, as far as ComfyUI has told.
     choices: Vec<(Param, Vec<String>)>,
@@ -244,6 +244,7 @@ impl Workflow {
         !(lowers_denoise || self.graph.inputs().any(repaints) || self.is_guided())
     }
 
+    /// Whether a ControlNet, an adapter or the like steers the drawing.
     fn is_guided(&self) -> bool {
         const SIGNS: [&str; 7] = [
             "controlnet",
@@ -273,7 +274,7 @@ impl Workflow {
             .any(|node| self.graph.input(node, "pixels").is_some())
     }
 
-    /// How many times the picture's side its largest pass has.
+    /// The largest number in a placeholder such as `{{width*1.5}}`, and at least 1.
     pub fn largest_factor(&self) -> f64 {
         self.graph
             .inputs()
@@ -289,6 +290,7 @@ impl Workflow {
             .map_or(&[], |(_, choices)| choices)
     }
 
+    /// What fills `{{model}}` when an order names none.
     pub fn default_model(&self) -> Option<&str> {
         self.defaults
             .model
@@ -307,8 +309,10 @@ impl Workflow {
 
     /// Notes what ComfyUI accepts in the inputs that hold a placeholder, and which of them it can do without.
     pub fn with_choices(mut self, installed: &Installed) -> Self {
-        let mut further = self.slots().skip(1).collect::<Vec<_>>().into_iter().rev();
+        let further: Vec<Param> = self.slots().skip(1).collect();
         self.needs_second_picture = further
+            .into_iter()
+            .rev()
             .try_fold(self.graph.clone(), |graph, slot| {
                 slots::without(graph, slot, installed)
             })

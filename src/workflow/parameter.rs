@@ -108,7 +108,7 @@ impl Domain {
     }
 }
 
-/// To follow "must be".
+/// The words that follow "must be" in a message.
 impl std::fmt::Display for Domain {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {

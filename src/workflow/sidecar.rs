@@ -6,7 +6,8 @@ use serde::Deserialize;
 
 use super::{Parameters, Workflow, parameter};
 
-/// What it leaves out stays as the workflow has it, so it can also change one that we have built in or traced.
+/// The settings in a workflow's TOML. Whatever it leaves out stays as the workflow has it, so it can also change one that
+/// we have built in or traced.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Sidecar {

@@ -51,9 +51,10 @@ pub fn without(mut graph: Graph, slot: Param, installed: &Installed) -> Option<G
             continue;
         }
         let class = installed.class(graph.class(&node))?;
-        // An input that the class does not list is one of a growing row.
+        // An input that the class does not list is one of a variable number, such as `images.image2`, and so is optional.
         if class.input(&input).is_none_or(|port| !port.is_required) {
             graph.remove(&node, &input);
+            // A node that is left with no links and no boxes has nothing to give, and goes too.
             let is_idle = graph.sources(&node).next().is_none()
                 && class.inputs.iter().all(|port| !port.has_box());
             if !is_idle {

@@ -100,7 +100,7 @@ impl<'s> Cast<'s> {
         Ok(cast)
     }
 
-    /// Returns whether there is such a style.
+    /// Applies the style of this name, or no style for [`NO_STYLE`]. Returns whether the name is known.
     fn choose_style(&mut self, snapshot: &'s CatalogSnapshot, name: &str) -> Result<bool, Error> {
         refuse_broken(snapshot, |broken| {
             broken.to_lowercase() == name.trim().to_lowercase()
@@ -116,7 +116,7 @@ impl<'s> Cast<'s> {
         Ok(self.chosen_style.is_some())
     }
 
-    /// For a workflow that takes no words. The conversation keeps its style.
+    /// Drops the characters and the style, for a workflow that takes no words. The conversation keeps its chosen style.
     pub(super) fn dismiss(&mut self) {
         self.characters.clear();
         self.style = None;

@@ -8,7 +8,7 @@ use crate::{
 
 const OPENING: &str = "<lora:";
 const MOST_LORAS: usize = 16;
-/// As far as ComfyUI's loader goes.
+/// The largest strength that ComfyUI's loader accepts, positive or negative.
 const MOST_STRENGTH: f64 = 100.0;
 
 /// `NAME`, `NAME:0.8`, or `NAME:0.5:0.8` with the text encoder's strength first, as AUTOMATIC1111 has it.
@@ -91,7 +91,7 @@ pub fn find(lora: Lora, installed: &Installed) -> Result<Lora, String> {
     }
 }
 
-/// Of two that are one file, the later one's strength counts.
+/// Finds each LoRA's file. If two mean the same file, the later one's strength counts.
 pub(super) fn find_all(
     wanted: impl Iterator<Item = Lora>,
     installed: Option<&Installed>,

@@ -21,7 +21,7 @@ use crate::{
 pub struct Outline {
     /// What the user and the model are told that it is, such as "picture 2".
     pub label: String,
-    /// If it is one of ours.
+    /// Its id, if it is one of ours.
     pub id: Option<Id>,
     pub size: (u32, u32),
     /// The workflow that drew it, and its checkpoint.
@@ -41,16 +41,17 @@ pub struct Terms<'a> {
 /// What fills a slot for a picture.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Filling {
-    /// By its place in the terms.
+    /// An index into [`Terms::sources`].
     Source(usize),
     /// A preset's picture.
     Reference(PathBuf),
 }
 
+/// All that goes into one picture, and what the user and the model are to be told of it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Recipe {
     pub workflow: String,
-    /// For each placeholder but the pictures.
+    /// A value for each placeholder but the pictures.
     pub values: Values,
     pub own: OwnValues,
     pub fillings: Vec<(Param, Filling)>,
@@ -66,7 +67,7 @@ pub struct Notes {
     writer: Writer,
     /// For the user, and for the model.
     pub remarks: Vec<String>,
-    /// The writer's own mistakes, which are for the writer alone.
+    /// Mistakes in the order that were worked around. Only the model or the program that wrote it is told.
     pub mended: Vec<String>,
 }
 
@@ -81,7 +82,8 @@ impl Notes {
         notes.push(format!("{problem}, so that had no effect"));
     }
 
-    /// Something cannot be done as it was asked. A person would rather hear that than get something else.
+    /// Something cannot be done as it was asked. A person's order fails, since they would rather hear that than get
+    /// something else. For a model or a program it is noted, and the caller falls back.
     fn cannot(&mut self, problem: String) -> Result<(), Error> {
         if self.writer == Writer::Person {
             return Err(Error::Invalid(problem));
@@ -92,7 +94,7 @@ impl Notes {
 }
 
 impl Recipe {
-    /// The seed is a new one each time, unless the order has one.
+    /// Chooses the workflow and settles every value. The seed is a new one each time, unless the order has one.
     pub fn settle<'s>(
         snapshot: &'s CatalogSnapshot,
         terms: &Terms,
@@ -169,7 +171,7 @@ impl Recipe {
     ) -> Result<Option<&'t Outline>, Error> {
         let room = workflow.slots().count();
         let count = terms.sources.len();
-        // Of the pictures in an answer of ours the newest is meant first.
+        // When the order names no picture and all the sources are ours, the newest get the room.
         let prefers_newest = terms.order.pictures.is_empty()
             && terms.sources.iter().all(|source| source.id.is_some());
         let first = if prefers_newest {

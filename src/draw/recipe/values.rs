@@ -19,8 +19,8 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// What a number may be. A workflow's own default always may, unless a limit has been set. The limit of a side holds for
-    /// the largest pass.
+    /// The least and the most that a number may be. The range widens to take in the workflow's own default, but never
+    /// beyond a limit that has been set. The limit of a side holds for the largest pass.
     pub(in crate::draw) fn range(self, param: Param, workflow: &Workflow) -> (f64, f64) {
         let (least, most, limit): (f64, f64, _) = match param {
             Param::Width | Param::Height => (64.0, 4096.0, self.side),
@@ -146,7 +146,7 @@ pub(super) struct Settings<'a> {
 }
 
 impl Settings<'_> {
-    /// `negatives` are the presets'.
+    /// A value for each placeholder of the workflow's but the pictures. `negatives` are those of the presets.
     pub(super) fn values<'n>(
         &self,
         prompt: String,
@@ -199,11 +199,11 @@ impl Settings<'_> {
         Ok(values)
     }
 
+    /// Notes each argument of the order that the workflow has no placeholder for.
     fn note_unused(&self, notes: &mut Notes) -> Result<(), Error> {
         let Self {
             workflow, order, ..
         } = self;
-
         let given = [
             (Param::Negative, "negative", order.negative.is_some()),
             (Param::Width, "size", order.width.or(order.height).is_some()),
@@ -219,7 +219,7 @@ impl Settings<'_> {
                 notes.has_no_effect(lacks(workflow, &order.writer.calls(name)));
             }
         }
-        // Another model is another picture, and not worth drawing for somebody who can be asked.
+        // A different model would give quite another picture, so a person's order is refused and not merely remarked on.
         let models: Vec<String> = workflow.models().map(str::to_owned).collect();
         if !workflow.uses(Param::Model)
             && order
@@ -274,7 +274,9 @@ impl Settings<'_> {
         );
         let is_rounded = order.width.is_some_and(|width| width != size.0)
             || order.height.is_some_and(|height| height != size.1);
-        if is_rounded && notes.mended.len() == notes_before && order.writer != Writer::Model {
+        // A side that was out of range has its own note already.
+        let was_in_range = notes.mended.len() == notes_before;
+        if is_rounded && was_in_range && order.writer != Writer::Model {
             let step = workflow.size_step;
             notes.remarks.push(format!(
                 "the size was rounded to {}x{}, since the workflow takes multiples of {step}",
@@ -329,7 +331,8 @@ impl Settings<'_> {
     }
 }
 
-/// Negatives add up, so that nobody's replaces the workflow's own. A model may copy that, and then it is kept once.
+/// Joins the negatives, so that none replaces the workflow's own. One that begins by repeating those before it, as a
+/// model's may, adds only its rest.
 fn joined<'n>(negatives: impl Iterator<Item = &'n str>) -> String {
     let mut kept: Vec<&str> = Vec::new();
     for negative in negatives.map(|negative| negative.trim().trim_end_matches(',')) {

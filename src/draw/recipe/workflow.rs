@@ -103,6 +103,7 @@ fn prefer(workflows: &mut Vec<&Workflow>, test: impl Fn(&Workflow) -> bool) {
 /// The names of a family's workflows for edits end in these.
 const EDIT_ENDINGS: [&str; 2] = ["-edit", "-inpaint"];
 
+/// Whether the workflow shares its family or its checkpoint with the one that drew the source.
 fn is_of_family(workflow: &Workflow, source: &Outline) -> bool {
     let family = |name: &str| {
         EDIT_ENDINGS
@@ -124,6 +125,7 @@ fn is_of_family(workflow: &Workflow, source: &Outline) -> bool {
         || source.checkpoint.as_deref().is_some_and(has_checkpoint)
 }
 
+/// The workflow that the first preset to name one wants. A later preset that wants another gets a remark.
 fn of_presets<'s>(
     snapshot: &'s CatalogSnapshot,
     cast: &Cast,
@@ -149,7 +151,7 @@ fn of_presets<'s>(
     Ok(Some(workflow))
 }
 
-/// A person gets the very workflow that they name. For others a family's name stands for its editor too.
+/// A person gets the very workflow that they name. For a model or a program, `sdxl` may also mean `sdxl-edit`.
 fn named<'s>(
     snapshot: &'s CatalogSnapshot,
     name: &str,

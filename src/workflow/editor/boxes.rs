@@ -75,6 +75,7 @@ pub(super) fn read<'a>(node: &Node<'a>, class: &'a Class) -> Vec<Boxed<'a>> {
     boxes
 }
 
+/// Whether an old editor has saved a value for each input that takes only a link. The number of values tells.
 fn has_values_for_forced_links(node: &Node, class: &Class) -> bool {
     let saved = class
         .inputs

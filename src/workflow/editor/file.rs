@@ -16,6 +16,7 @@ pub(super) struct Sheet<'f> {
     pub nodes: Vec<Node<'f>>,
     /// The names of a subgraph's inputs.
     pub inputs: Vec<&'f str>,
+    /// Each node's index in `nodes`, by its id.
     places: HashMap<String, usize>,
     /// Where each link comes from, by its id.
     links: HashMap<u64, End>,
@@ -49,7 +50,7 @@ pub(super) struct Node<'f> {
     pub class: &'f str,
     pub mode: Mode,
     pub sockets: Vec<Socket<'f>>,
-    /// For what few nodes need.
+    /// The node's own JSON, for the fields that only a few kinds of node have.
     pub saved: &'f Value,
 }
 

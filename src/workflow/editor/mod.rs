@@ -127,6 +127,7 @@ pub fn convert(
 }
 
 impl<'a> Converter<'a> {
+    /// Counts work towards [`MAX_WORK`].
     fn spend(&self, work: usize) -> Result<(), Error> {
         self.work.set(self.work.get().saturating_add(work));
         if self.work.get() > MAX_WORK {
@@ -171,6 +172,7 @@ impl<'a> Converter<'a> {
         Ok(())
     }
 
+    /// Adds one node to the API graph, with its boxes' values and its links.
     fn write(
         &self,
         scope: usize,

@@ -18,6 +18,7 @@ fn takes_data(graph: &Graph, node: &str) -> bool {
     graph.class(node).ends_with("LoadImageBase64")
 }
 
+/// The picture that a node loads. None if it is no loader.
 fn file<'g>(graph: &'g Graph, node: &str) -> Option<&'g str> {
     let file = graph.input(node, "image")?.as_str()?;
     if graph.class(node).replace(' ', "").starts_with("LoadImage") || takes_data(graph, node) {

@@ -37,6 +37,7 @@ fn saves(graph: &Graph, node: &str) -> bool {
             .is_some_and(|mode| mode == "Save")
 }
 
+/// Whether the node sends its picture over the WebSocket, and leaves no file.
 fn sends(graph: &Graph, node: &str) -> bool {
     graph.class(node).to_lowercase().ends_with("websocket")
 }

@@ -76,7 +76,7 @@ pub(super) struct TextBox {
     pub example: Option<Rc<str>>,
     /// The other boxes that are joined to it.
     pub fixed: Vec<Slot>,
-    /// By its title, or by having nothing but words of praise.
+    /// Its title suggests fixed text, or it holds nothing but words such as "masterpiece".
     pub looks_fixed: bool,
 }
 

@@ -148,7 +148,7 @@ impl Proposal {
         }
         if !self.has(Param::Prompt) {
             match positive.variations() {
-                // In an edit such texts are instructions. Else they are examples, one as much as another.
+                // In an edit these texts are instructions, and stay. Otherwise each is an example for the prompt to replace.
                 Some(variations) if results > 1 && self.has(Param::Image) => {
                     self.add_prompt(&variations)
                 }

@@ -13,7 +13,7 @@ use crate::workflow::{
 /// How far a value is followed.
 pub(super) const MAX_HOPS: usize = 16;
 
-/// What the one input is called of a node that only holds a value.
+/// What a node that only holds a value may call its one input.
 const PRIMITIVE_INPUTS: [&str; 12] = [
     "value", "text", "string", "int", "float", "number", "seed", "source", "positive", "negative",
     "width", "height",
@@ -35,7 +35,7 @@ fn is_pass(graph: &Graph, node: &str) -> bool {
         || (graph.class(node).contains("Sampler") && graph.inputs_of(node).any(is_bundle))
 }
 
-/// A depth estimator that is built as a sampler is left out. Its conditioning is a node with no inputs.
+/// The graph's passes. A depth estimator that is built as a sampler is left out: its conditioning is a node with no inputs.
 pub(super) fn passes(graph: &Graph) -> Vec<&str> {
     let is_unprompted = |node: &str| {
         let conditioning = graph
@@ -112,7 +112,7 @@ fn as_default(param: Param, value: &Value) -> Option<Value> {
 }
 
 impl Proposal {
-    /// Whether the graph has this placeholder. One that the user has typed stays where it is, and gets no company.
+    /// Whether the graph has this placeholder. One that the user has typed stays where it is, and no other is added.
     pub(super) fn has(&self, param: Param) -> bool {
         self.graph
             .inputs()

@@ -12,8 +12,9 @@ pub type Triggers = HashMap<String, Vec<String>>;
 /// Words in LoRAs' names and tags that are nobody's trigger.
 const COMMON: &str = "lora lycoris locon style flux sdxl pony qwen image edit klein turbo lightning hyper step steps \
     model base detail details detailed more light rank epoch final merged example with from photo solo 1girl 1boy";
-/// No longer prompt is searched, and no longer name.
+/// How many words of a prompt are searched.
 const MAX_WORDS: usize = 4096;
+/// How many characters of a file's name are read.
 const MAX_NAME: usize = 256;
 
 /// A LoRA's trigger phrases by its metadata: the stated ones, or else the tags that most of its pictures had.
@@ -84,7 +85,7 @@ pub(super) fn of_graph(graph: &Graph, known: &Triggers) -> HashSet<String> {
     phrases
 }
 
-/// A version or a count is common too.
+/// Whether the word is too common to be a trigger. A version, such as `v10`, or a bare number is.
 fn is_common(word: &str) -> bool {
     !word.trim_start_matches('v').contains(char::is_alphabetic)
         || COMMON.split(' ').any(|common| common == word)

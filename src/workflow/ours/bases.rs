@@ -1,4 +1,4 @@
-//! Whether a LoRA was made for a model. ComfyUI loads one that was not without a word, and it changes nothing.
+//! Whether a LoRA was made for a model. ComfyUI silently loads one that was made for another, and it has no effect.
 
 use serde_json::Value;
 

@@ -19,11 +19,12 @@ const GRAPHS: &[(&str, &str)] = embed! { ".json":
     "flux2-klein-base" "flux2-klein-base-edit" "flux2-klein-edit" "qwen-image" "qwen-image-edit"
     "qwen-image-edit-2509" "z-image-turbo"
 };
-/// The best first. In a chat a picture that comes soon counts for much.
+/// The families that rank above ComfyUI's templates, the best first. Speed counts for much, since a chat is waiting.
 const MODERN: &[(&str, &str)] = embed! { ".toml":
     "z-image-turbo" "flux2-klein" "qwen-image" "flux2-klein-base" "flux-dev" "flux-dev-checkpoint"
     "qwen-image-edit" "flux2-klein-edit" "qwen-image-edit-2509" "flux2-klein-base-edit" "flux-kontext"
 };
+/// The families that rank below the templates.
 const OLDER: &[(&str, &str)] = embed! { ".toml":
     "flux-schnell" "flux-schnell-checkpoint" "sdxl" "sdxl-vpred" "sdxl-fast" "sd15" "sd15-fast" "sdxl-turbo"
     "sdxl-edit" "sd15-edit" "sdxl-inpaint" "sd15-inpaint"
@@ -32,7 +33,7 @@ const TESTED: &str = "the embedded workflows are loaded by a test";
 
 #[derive(Deserialize)]
 struct Family {
-    /// Where it is not the one of the family's own name.
+    /// The name of its graph, if that differs from the family's.
     graph: Option<String>,
     /// The families of `models.toml` whose checkpoints it takes.
     #[serde(default)]

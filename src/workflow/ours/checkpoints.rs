@@ -6,9 +6,9 @@ use crate::workflow::{Architecture, Installed};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Evidence {
     NameOrMetadata,
-    /// A guess.
+    /// A guess from the file's size.
     Size,
-    /// A guess with nothing behind it.
+    /// A guess that was made without even the size.
     Nothing,
 }
 
@@ -28,7 +28,7 @@ pub(super) fn family_of(
     let details = installed.details.get(checkpoint);
     let architecture = match details.map(|details| &details.architecture) {
         Some(Architecture::Named(name)) => name,
-        // A guess is fair only when the metadata has had its say.
+        // Metadata that could not be read may name any architecture, so nothing is guessed from the size.
         Some(Architecture::Unread) => return Some((by_name("")?, Evidence::NameOrMetadata)),
         Some(Architecture::Unnamed) | None => "",
     };

@@ -266,7 +266,7 @@ fn turn_off_enhancers(graph: &mut Graph) {
     }
 }
 
-/// So that nothing piles up in ComfyUI's output folder.
+/// Turns each saving node into a preview, so that nothing piles up in ComfyUI's output folder.
 fn preview_instead_of_saving(graph: &mut Graph, installed: &Installed) {
     for node in graph.0.values_mut() {
         let class = installed.class(node["class_type"].as_str().unwrap_or_default());
