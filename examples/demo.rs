@@ -15,8 +15,10 @@ struct Args {
 }
 
 fn main() -> anyhow::Result<ExitCode> {
-    let (Args { listen }, card) = (Args::parse(), SharedCard::default());
-    let (upstream, comfy) = (Upstream::start(card.clone()), Comfy::start(card));
+    let Args { listen } = Args::parse();
+    let card = SharedCard::default();
+    let upstream = Upstream::start(card.clone());
+    let comfy = Comfy::start(card);
     upstream.script(|request| model::obliging(request).paced(Duration::from_millis(40)));
     upstream.setup().forgets = true;
     comfy.world().forgets = true;

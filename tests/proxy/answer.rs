@@ -46,9 +46,8 @@ impl Answer {
     }
 
     fn add(&mut self, chunk: Value, part: &str) {
-        let (choice, text) = (&chunk["choices"][0], |value: &Value| {
-            value.as_str().unwrap_or_default().to_owned()
-        });
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let choice = &chunk["choices"][0];
         let delta = &choice[part];
         self.roles += usize::from(delta.get("role").is_some());
         self.text += &text(&delta["content"]);

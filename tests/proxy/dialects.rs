@@ -72,7 +72,7 @@ dialects! {
     name_late: of(json!([{"index": 0, "id": "a", "function": function("", "fox")}, {"index": 0, "function": {"name": D}}])) => ["fox"];
     name_in_pieces: of(json!([{"index": 0, "function": {"name": "draw"}}, {"index": 0, "function": {"name": "_pic"}}, {"index": 0, "function": function("ture", "fox")}])) => ["fox"];
     two_objects_under_one_index: of(json!([{"index": 0, "function": function(D, "fox")}, {"index": 0, "function": function("", "owl")}])) => ["fox", "owl"];
-        a_stray_name_after_the_arguments: of(json!([{"index": 0, "id": "a", "function": function(D, "fox")}, {"index": 0, "id": "a", "function": {"name": "_2"}}])) => ["fox"];
+    a_stray_name_after_the_arguments: of(json!([{"index": 0, "id": "a", "function": function(D, "fox")}, {"index": 0, "id": "a", "function": {"name": "_2"}}])) => ["fox"];
     an_empty_object_first: of(json!([{"index": 0, "function": {"name": D, "arguments": "{}"}}, {"index": 0, "function": function("", "fox")}])) => ["fox"];
     an_emoji_split_between_deltas: of(json!([{"index": 0, "function": {"name": D, "arguments": "{\"prompt\":\"HIGH"}}, {"index": 0, "function": {"arguments": "LOW\"}"}}]))
         .replace("HIGH", "\\ud83e").replace("LOW", "\\udd8a") => ["🦊"];

@@ -60,11 +60,9 @@ async fn an_attached_picture_is_edited_in_its_own_shape_even_for_a_blind_model()
 #[tokio::test]
 async fn an_earlier_picture_is_named_or_numbered_but_another_conversations_needs_its_link() {
     let rig = rig().await;
-    let (frog, cat, foreign) = (
-        rig.say("/draw a frog").await,
-        rig.say("/draw a cat").await,
-        rig.say("/draw a secret").await,
-    );
+    let frog = rig.say("/draw a frog").await;
+    let cat = rig.say("/draw a cat").await;
+    let foreign = rig.say("/draw a secret").await;
     let history = [
         user("a"),
         assistant(&frog.text),

@@ -23,10 +23,8 @@ async fn a_picture_is_served_with_its_pixels_and_without_its_graph() {
             .await,
             304
         );
-        let (served, original) = (
-            response.bytes().await.unwrap(),
-            rig.comfy.world().files.values().next().cloned().unwrap(),
-        );
+        let served = response.bytes().await.unwrap();
+        let original = rig.comfy.world().files.values().next().cloned().unwrap();
         assert_eq!(
             image::load_from_memory(&served).unwrap(),
             image::load_from_memory(&original).unwrap()
@@ -110,12 +108,10 @@ async fn pictures_are_replayed_exactly_as_first_sent_after_a_restart_and_under_a
     rig.upstream
         .first_round(|request| says(request, "Two, then.", &[draw("a fox"), draw("an owl")]));
     let answer = rig.say("x").await;
-    let (first_sent, text) = (
-        rig.upstream.last(),
-        answer
-            .text
-            .replace(&rig.url(""), "https://other.example/path"),
-    );
+    let first_sent = rig.upstream.last();
+    let text = answer
+        .text
+        .replace(&rig.url(""), "https://other.example/path");
     let rig = rig.run().await;
     rig.upstream.script(obliging);
     rig.chat(&[user("x"), assistant(&text), user("thanks")])
@@ -243,7 +239,8 @@ async fn ours_becomes_a_true_note_with_no_tool_or_no_record() {
 #[tokio::test]
 async fn no_image_reaches_the_upstream_in_an_assistant_turn_but_code_and_tool_turns_stay() {
     let rig = Rig::start("").await;
-    let (url, code) = (data_url(&paint(8, 8, 0)), "```\n![kept](x.png)\n```");
+    let url = data_url(&paint(8, 8, 0));
+    let code = "```\n![kept](x.png)\n```";
     let as_role = |role| and(with_image("See", &url), json!({"role": role}));
     let in_field = and(
         assistant("See"),
@@ -278,10 +275,8 @@ async fn no_image_reaches_the_upstream_in_an_assistant_turn_but_code_and_tool_tu
 async fn our_notes_are_taken_out_again() {
     let rig = Rig::start("").await;
     rig.comfy.next_job(Fate::Raises("E", "bad"));
-    let (with_reply, alone) = (
-        rig.say("draw a fox").await.text,
-        rig.say("/draw").await.text,
-    );
+    let with_reply = rig.say("draw a fox").await.text;
+    let alone = rig.say("/draw").await.text;
     rig.chat(&[
         user("a"),
         assistant(&with_reply),
@@ -314,10 +309,8 @@ async fn a_conversation_folded_into_a_user_turn_loses_our_markup() {
 #[tokio::test]
 async fn the_latest_picture_is_attached_to_the_next_user_turn() {
     let rig = Rig::start("").await;
-    let (old, new) = (
-        rig.say("/draw a").await.text,
-        rig.say("/draw b --size 1536x768").await.text,
-    );
+    let old = rig.say("/draw a").await.text;
+    let new = rig.say("/draw b --size 1536x768").await.text;
     rig.chat(&[
         user("a"),
         assistant(&old),
@@ -382,7 +375,8 @@ async fn beyond_max_size_the_oldest_go_and_nothing_that_is_not_ours() {
 
 #[tokio::test]
 async fn what_was_stored_in_format_1_opens_whole() {
-    let (rig, mut picture) = (Rig::bare(""), String::new());
+    let rig = Rig::bare("");
+    let mut picture = String::new();
     for file in fs::read_dir(concat!(
         env!("CARGO_MANIFEST_DIR"),
         "/tests/fixtures/format-1"
@@ -391,22 +385,15 @@ async fn what_was_stored_in_format_1_opens_whole() {
     .flatten()
     {
         let name = file.file_name().into_string().unwrap();
-        rig.write(
-            &format!(
-                "{}/{name}",
-                if name.starts_with("photo") {
-                    "workflows"
-                } else {
-                    "pictures"
-                }
-            ),
-            fs::read(file.path()).unwrap(),
-        );
-        picture = if name.ends_with(".png") {
-            format!("http://old/drawthru/pictures/{name}")
+        let folder = if name.starts_with("photo") {
+            "workflows"
         } else {
-            picture
+            "pictures"
         };
+        rig.write(&format!("{folder}/{name}"), fs::read(file.path()).unwrap());
+        if name.ends_with(".png") {
+            picture = format!("http://old/drawthru/pictures/{name}");
+        }
     }
     let rig = rig.run().await;
     assert_eq!(

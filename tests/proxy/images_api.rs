@@ -53,7 +53,8 @@ async fn generations_default_to_base64_and_take_any_models_name() {
 #[tokio::test]
 async fn edits_take_a_form_or_json() {
     let rig = Rig::prepare("").with_editing().run().await;
-    let (photo, url) = (paint(64, 64, 0), rig.url("/v1/images/edits"));
+    let photo = paint(64, 64, 0);
+    let url = rig.url("/v1/images/edits");
     let form = |field| {
         Form::new()
             .text("model", "")

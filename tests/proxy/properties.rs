@@ -164,7 +164,7 @@ proptest! {
     fn a_request_with_no_image_gains_the_tool_and_nothing_else(texts in vec("[^!;i]{0,30}", 1..5), pretty: bool) {
         let body = json!({"x": [0.5, {"content": []}], "messages": texts.iter().flat_map(|text| [assistant(text), user(text)]).collect::<Vec<_>>()});
         let body = if pretty { format!("{body:#}") } else { body.to_string() };
-                let as_items = body.replace("messages", "input").replace(r#""role""#, r#""type":"message","role""#);
+        let as_items = body.replace("messages", "input").replace(r#""role""#, r#""type":"message","role""#);
         let schema = r#"{"function":{}}"#;
         let flat = r#"{"type":"function","strict":false}"#;
         for (dialect, body, tool) in [(responses(), &as_items, flat), (Arc::new(Completions), &body, schema), (Arc::new(Ollama), &body, schema)] {
@@ -174,7 +174,7 @@ proptest! {
             let expected = format!("{},\"tools\":[{tool}]}}", body.strip_suffix('}').unwrap());
             prop_assert_eq!(conversation.compose(plan, &[]).concat(), expected.into_bytes());
         }
-}
+    }
 }
 
 /// At these sizes anything worse than linear would not end.

@@ -63,7 +63,8 @@ async fn assert_outcome(rig: &Rig, model: &str, kind: &str, status: u16, body: &
                 .unwrap()
                 .contains("You have not seen it")
         }));
-        return assert_eq!(answer.whole("stop").text.matches('📎').count(), 1);
+        assert_eq!(answer.whole("stop").text.matches('📎').count(), 1);
+        return;
     }
     let drawn = [
         user("a"),

@@ -8,11 +8,14 @@ use crate::prelude::*;
 async fn reviewed(rig: &Rig, replies: &[&'static str]) -> (Vec<u64>, String) {
     let replies = Mutex::new(replies.iter().rev().copied().collect::<Vec<_>>());
     rig.upstream.script(move |request| {
-        match (!request.images().is_empty()).then(|| replies.lock().unwrap().pop().unwrap()) {
-            Some("CRASH") => Reply::json(500, "crash"),
-            Some("BLIND") => Reply::json(500, "image input is not supported"),
-            Some(verdict) => says(request, verdict, &[]),
-            None => obliging(request),
+        if request.images().is_empty() {
+            return obliging(request);
+        }
+        let reply = replies.lock().unwrap().pop().unwrap();
+        match reply {
+            "CRASH" => Reply::json(500, "crash"),
+            "BLIND" => Reply::json(500, "image input is not supported"),
+            verdict => says(request, verdict, &[]),
         }
     });
     rig.say("draw a fox").await.whole("stop").link();
