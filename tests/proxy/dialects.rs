@@ -15,6 +15,11 @@ fn function(name: &str, prompt: &str) -> Value {
     json!({"name": name, "arguments": json!({"prompt": prompt}).to_string()})
 }
 
+/// The names of the calls that the client was handed.
+fn called(answer: &Answer) -> Vec<&str> {
+    answer.calls.iter().map(|(name, _)| name.as_str()).collect()
+}
+
 /// Asserts that the stream draws exactly these prompts.
 async fn draws(body: String, prompts: &[&str]) -> Request {
     let rig = Rig::start("").await;
@@ -52,37 +57,38 @@ macro_rules! dialects {
 
 const D: &str = "draw_picture";
 
-fn of(fragments: Value) -> String {
+/// A stream with each of these fragments of calls in a delta of its own.
+fn calling(fragments: Value) -> String {
     stream(calls(fragments), "tool_calls")
 }
 
-fn one() -> Vec<Value> {
+fn fox_call() -> Vec<Value> {
     calls(json!([{"index": 0, "id": "a", "function": function(D, "fox")}]))
 }
 
 dialects! {
     llama_cpp_in_fragments: recorded("llamacpp_tool_call").replace("generate_image", D) => ["What to draw"];
     ollama_whole_in_one_delta: recorded("ollama_parallel_tool_calls").replace("generate_image", D) => ["a dog", "a bird"];
-    no_index: of(json!([{"id": "a", "function": function(D, "fox")}, {"id": "b", "function": function(D, "owl")}])) => ["fox", "owl"];
-    no_index_and_an_empty_id: of(json!([{"id": "", "function": function(D, "fox")}, {"id": "", "function": function(D, "owl")}])) => ["fox", "owl"];
-    index_0_for_every_call: of(json!([{"index": 0, "id": "a", "function": function(D, "fox")}, {"index": 0, "id": "b", "function": function(D, "owl")}])) => ["fox", "owl"];
-    arguments_as_an_object: of(json!([{"index": 0, "function": {"name": D, "arguments": {"prompt": "fox"}}}])) => ["fox"];
-    arguments_encoded_twice: of(json!([{"index": 0, "function": {"name": D, "arguments": json!("{\"prompt\":\"fox\"}").to_string()}}])) => ["fox"];
-    name_in_every_delta: of(json!([{"index": 0, "function": {"name": D, "arguments": "{\"prompt\":"}}, {"index": 0, "function": {"name": D, "arguments": "\"fox\"}"}}])) => ["fox"];
-    name_late: of(json!([{"index": 0, "id": "a", "function": function("", "fox")}, {"index": 0, "function": {"name": D}}])) => ["fox"];
-    name_in_pieces: of(json!([{"index": 0, "function": {"name": "draw"}}, {"index": 0, "function": {"name": "_pic"}}, {"index": 0, "function": function("ture", "fox")}])) => ["fox"];
-    two_objects_under_one_index: of(json!([{"index": 0, "function": function(D, "fox")}, {"index": 0, "function": function("", "owl")}])) => ["fox", "owl"];
-    a_stray_name_after_the_arguments: of(json!([{"index": 0, "id": "a", "function": function(D, "fox")}, {"index": 0, "id": "a", "function": {"name": "_2"}}])) => ["fox"];
-    an_empty_object_first: of(json!([{"index": 0, "function": {"name": D, "arguments": "{}"}}, {"index": 0, "function": function("", "fox")}])) => ["fox"];
-    an_emoji_split_between_deltas: of(json!([{"index": 0, "function": {"name": D, "arguments": "{\"prompt\":\"HIGH"}}, {"index": 0, "function": {"arguments": "LOW\"}"}}]))
+    no_index: calling(json!([{"id": "a", "function": function(D, "fox")}, {"id": "b", "function": function(D, "owl")}])) => ["fox", "owl"];
+    no_index_and_an_empty_id: calling(json!([{"id": "", "function": function(D, "fox")}, {"id": "", "function": function(D, "owl")}])) => ["fox", "owl"];
+    index_0_for_every_call: calling(json!([{"index": 0, "id": "a", "function": function(D, "fox")}, {"index": 0, "id": "b", "function": function(D, "owl")}])) => ["fox", "owl"];
+    arguments_as_an_object: calling(json!([{"index": 0, "function": {"name": D, "arguments": {"prompt": "fox"}}}])) => ["fox"];
+    arguments_encoded_twice: calling(json!([{"index": 0, "function": {"name": D, "arguments": json!("{\"prompt\":\"fox\"}").to_string()}}])) => ["fox"];
+    name_in_every_delta: calling(json!([{"index": 0, "function": {"name": D, "arguments": "{\"prompt\":"}}, {"index": 0, "function": {"name": D, "arguments": "\"fox\"}"}}])) => ["fox"];
+    name_late: calling(json!([{"index": 0, "id": "a", "function": function("", "fox")}, {"index": 0, "function": {"name": D}}])) => ["fox"];
+    name_in_pieces: calling(json!([{"index": 0, "function": {"name": "draw"}}, {"index": 0, "function": {"name": "_pic"}}, {"index": 0, "function": function("ture", "fox")}])) => ["fox"];
+    two_objects_under_one_index: calling(json!([{"index": 0, "function": function(D, "fox")}, {"index": 0, "function": function("", "owl")}])) => ["fox", "owl"];
+    a_stray_name_after_the_arguments: calling(json!([{"index": 0, "id": "a", "function": function(D, "fox")}, {"index": 0, "id": "a", "function": {"name": "_2"}}])) => ["fox"];
+    an_empty_object_first: calling(json!([{"index": 0, "function": {"name": D, "arguments": "{}"}}, {"index": 0, "function": function("", "fox")}])) => ["fox"];
+    an_emoji_split_between_deltas: calling(json!([{"index": 0, "function": {"name": D, "arguments": "{\"prompt\":\"HIGH"}}, {"index": 0, "function": {"arguments": "LOW\"}"}}]))
         .replace("HIGH", "\\ud83e").replace("LOW", "\\udd8a") => ["🦊"];
-    finish_stop_with_calls: stream(one(), "stop") => ["fox"];
-    empty_choices_and_a_choice_without_delta: format!("data: {{\"id\":\"\",\"choices\":[]}}\n\ndata: {{\"choices\":[{{\"index\":0}}]}}\n\n{}", stream(one(), "tool_calls")) => ["fox"];
-    comments_and_crlf: stream(one(), "tool_calls").replace("\n\n", "\r\n\r\n: ping\r\n\r\n") => ["fox"];
-    no_done_after_the_finish: stream(one(), "tool_calls").replace("data: [DONE]\n\n", "") => ["fox"];
-    no_finish_before_done: event(one().remove(0), None) + "data: [DONE]" => ["fox"];
-    a_namespace_before_the_name: of(json!([{"index": 0, "function": {"name": "functions."}}, {"index": 0, "function": function(D, "fox")}])) => ["fox"];
-    a_marker_after_the_name: of(json!([{"index": 0, "function": function("draw_picture<|channel|>commentary", "fox")}])) => ["fox"];
+    finish_stop_with_calls: stream(fox_call(), "stop") => ["fox"];
+    empty_choices_and_a_choice_without_delta: format!("data: {{\"id\":\"\",\"choices\":[]}}\n\ndata: {{\"choices\":[{{\"index\":0}}]}}\n\n{}", stream(fox_call(), "tool_calls")) => ["fox"];
+    comments_and_crlf: stream(fox_call(), "tool_calls").replace("\n\n", "\r\n\r\n: ping\r\n\r\n") => ["fox"];
+    no_done_after_the_finish: stream(fox_call(), "tool_calls").replace("data: [DONE]\n\n", "") => ["fox"];
+    no_finish_before_done: event(fox_call().remove(0), None) + "data: [DONE]" => ["fox"];
+    a_namespace_before_the_name: calling(json!([{"index": 0, "function": {"name": "functions."}}, {"index": 0, "function": function(D, "fox")}])) => ["fox"];
+    a_marker_after_the_name: calling(json!([{"index": 0, "function": function("draw_picture<|channel|>commentary", "fox")}])) => ["fox"];
     leaked_as_text: stream(["\n<tool", "_call>[{\"name\": \"draw_picture\", ", "\"arguments\": {\"prompt\": \"fox\"}}]</tool_call>"].map(|text| json!({"content": text})), "stop") => ["fox"];
 }
 
@@ -90,7 +96,7 @@ dialects! {
 async fn what_only_looks_like_our_call_arrives_byte_for_byte() {
     let rig = Rig::start("").await;
     let texts = |pieces: [&str; 2]| stream(pieces.map(|text| json!({"content": text})), "stop");
-    let longer_name = of(
+    let longer_name = calling(
         json!([{"index": 0, "function": {"name": D}}, {"index": 0, "function": function("_2", "fox")}]),
     );
     for body in [
@@ -113,7 +119,7 @@ async fn reasoning_goes_back_under_the_name_that_it_came_with() {
     ] {
         let thoughts = ["Let me ", "draw."].map(|text| json!({field: text}));
         let asked = draws(
-            stream(thoughts.into_iter().chain(one()), "tool_calls"),
+            stream(thoughts.into_iter().chain(fox_call()), "tool_calls"),
             &["fox"],
         )
         .await
@@ -129,7 +135,8 @@ async fn reasoning_goes_back_under_the_name_that_it_came_with() {
 #[tokio::test]
 async fn geminis_signature_goes_back_also_from_a_delta_of_its_own() {
     let extra = json!({"google": {"thought_signature": "c2ln"}});
-    let body = of(json!([{"id": "a", "function": function(D, "fox")}, {"extra_content": extra}]));
+    let body =
+        calling(json!([{"id": "a", "function": function(D, "fox")}, {"extra_content": extra}]));
     assert_eq!(
         draws(body, &["fox"]).await.messages()[1]["tool_calls"][0]["extra_content"],
         extra
@@ -146,7 +153,7 @@ async fn openrouters_reasoning_details_are_joined_and_follow_the_calls_new_id() 
     let deltas = details
         .map(|detail| json!({"reasoning_details": [detail]}))
         .into_iter()
-        .chain(one());
+        .chain(fox_call());
     let asked = draws(stream(deltas, "tool_calls"), &["fox"])
         .await
         .messages()[1]
@@ -184,16 +191,10 @@ async fn the_clients_calls_are_told_apart_with_no_index_and_no_id() {
         ("time", "c"),
     ]
     .map(|(name, prompt)| json!({"id": "", "function": function(name, prompt)}));
-    rig.upstream.script(move |_| Reply::sse(of(json!(calls))));
+    rig.upstream
+        .script(move |_| Reply::sse(calling(json!(calls))));
     let answer = rig.say_with_tools("x").await.whole("tool_calls");
-    assert_eq!(
-        answer
-            .calls
-            .iter()
-            .map(|(name, _)| name)
-            .collect::<Vec<_>>(),
-        ["weather", "weather", "time"]
-    );
+    assert_eq!(called(&answer), ["weather", "weather", "time"]);
 }
 
 #[tokio::test]
@@ -213,14 +214,8 @@ async fn the_clients_calls_are_numbered_in_order_though_the_first_is_named_last(
     let rig = Rig::start("").await;
     let late = [(0, D), (1, ""), (2, "time"), (1, "weather")]
         .map(|(index, name)| json!({"index": index, "function": function(name, "x")}));
-    rig.upstream.script(move |_| Reply::sse(of(json!(late))));
+    rig.upstream
+        .script(move |_| Reply::sse(calling(json!(late))));
     let answer = rig.say_with_tools("x").await.whole("tool_calls");
-    assert_eq!(
-        answer
-            .calls
-            .iter()
-            .map(|(name, _)| name)
-            .collect::<Vec<_>>(),
-        ["weather", "time"]
-    );
+    assert_eq!(called(&answer), ["weather", "time"]);
 }

@@ -54,6 +54,25 @@ async fn drawn(rig: &Rig, user_agent: &str, messages: &[Value]) -> Option<Value>
     }
 }
 
+/// Asserts what is drawn as typed, from any frontend: for each of `turns` after a greeting, and for each of `ends` in a
+/// folded chat.
+async fn assert_each_draws(rig: &Rig, turns: &[Vec<Value>], ends: &[&str], prompt: Option<&str>) {
+    let chats: Vec<Vec<Value>> = turns
+        .iter()
+        .map(|turns| after_greeting(turns))
+        .chain(ends.iter().copied().map(folded))
+        .collect();
+    for messages in chats {
+        for user_agent in [SILLYTAVERN, "any"] {
+            assert_eq!(
+                drawn(rig, user_agent, &messages).await,
+                prompt.map(Value::from),
+                "{user_agent} {messages:?}"
+            );
+        }
+    }
+}
+
 #[tokio::test]
 async fn a_command_is_found_whatever_the_frontend_has_put_around_it() {
     let rig = Rig::start("").await;
@@ -98,19 +117,7 @@ async fn a_command_is_found_whatever_the_frontend_has_put_around_it() {
         "Ada: !draw a fox\n\n[Write the next reply only as Bo.]",
         "Ada: !draw a fox\n\nBo: Sure,",
     ];
-    for messages in turns
-        .map(|turns| after_greeting(&turns))
-        .into_iter()
-        .chain(ends.map(folded))
-    {
-        for user_agent in [SILLYTAVERN, "any"] {
-            assert_eq!(
-                drawn(&rig, user_agent, &messages).await,
-                Some("a fox".into()),
-                "{user_agent} {messages:?}"
-            );
-        }
-    }
+    assert_each_draws(&rig, &turns, &ends, Some("a fox")).await;
     let after_unmarked_file = after_greeting(&[user("Foxes are red.\n\n!draw a fox")]);
     assert_eq!(
         drawn(&rig, SILLYTAVERN, &after_unmarked_file).await,
@@ -170,19 +177,7 @@ async fn a_command_that_is_only_quoted_or_has_had_its_answer_never_runs() {
         &format!("Ada: !draw a fox\n\n{picture}\n\n[Go on.]"),
         &format!("Ada: !draw a fox\n\n{IMPERSONATE}"),
     ];
-    for messages in turns
-        .map(|turns| after_greeting(&turns))
-        .into_iter()
-        .chain(ends.map(folded))
-    {
-        for user_agent in [SILLYTAVERN, "any"] {
-            assert_eq!(
-                drawn(&rig, user_agent, &messages).await,
-                None,
-                "{user_agent} {messages:?}"
-            );
-        }
-    }
+    assert_each_draws(&rig, &turns, &ends, None).await;
 }
 
 #[tokio::test]
