@@ -96,7 +96,7 @@ impl Graph {
     }
 
     /// What the user has called a node in the editor.
-    pub fn title(&self, node: &str) -> &str {
+    pub(super) fn title(&self, node: &str) -> &str {
         let title = self
             .0
             .get(node)
@@ -105,7 +105,7 @@ impl Graph {
     }
 
     /// The nodes that feed any of a node's inputs.
-    pub fn sources<'g>(&'g self, node: &'g str) -> impl Iterator<Item = &'g str> {
+    pub(super) fn sources<'g>(&'g self, node: &'g str) -> impl Iterator<Item = &'g str> {
         self.inputs_of(node).filter_map(Input::source)
     }
 
@@ -149,7 +149,7 @@ impl Graph {
     }
 
     /// The value of every input of every node.
-    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Value> {
+    pub(super) fn values_mut(&mut self) -> impl Iterator<Item = &mut Value> {
         self.0
             .values_mut()
             .filter_map(|node| node.get_mut("inputs")?.as_object_mut())
@@ -163,21 +163,21 @@ impl Graph {
         }
     }
 
-    pub fn remove(&mut self, node: &str, name: &str) {
+    pub(super) fn remove(&mut self, node: &str, name: &str) {
         if let Some(inputs) = self.inputs_mut(node) {
             inputs.shift_remove(name);
         }
     }
 
     /// Drops the nodes that `outputs` do not depend on.
-    pub fn keep_only(&mut self, outputs: &[String]) {
+    pub(super) fn keep_only(&mut self, outputs: &[String]) {
         let live = self.ancestors(outputs.iter().map(String::as_str));
         let live: HashSet<String> = live.into_iter().map(str::to_owned).collect();
         self.0.retain(|node, _| live.contains(node));
     }
 
     /// `starts` and every node that depends on them.
-    pub fn descendants<'g>(&'g self, mut starts: Vec<&'g str>) -> HashSet<&'g str> {
+    pub(super) fn descendants<'g>(&'g self, mut starts: Vec<&'g str>) -> HashSet<&'g str> {
         let mut consumers: HashMap<&str, Vec<&str>> = HashMap::new();
         for node in self.nodes() {
             self.sources(node)
@@ -192,7 +192,10 @@ impl Graph {
     }
 
     /// `starts` and every node that they depend on, nearest first.
-    pub fn ancestors<'g>(&'g self, starts: impl IntoIterator<Item = &'g str>) -> Vec<&'g str> {
+    pub(super) fn ancestors<'g>(
+        &'g self,
+        starts: impl IntoIterator<Item = &'g str>,
+    ) -> Vec<&'g str> {
         let mut seen = HashSet::new();
         let mut found: Vec<&str> = starts
             .into_iter()

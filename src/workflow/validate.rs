@@ -15,13 +15,13 @@ use super::{
 /// Why ComfyUI would refuse a graph. It reads as a sentence, with the remedy.
 #[derive(Debug, PartialEq)]
 pub struct Flaw {
-    pub node: String,
-    pub class: String,
-    pub cause: Cause,
+    pub(super) node: String,
+    class: String,
+    pub(super) cause: Cause,
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Cause {
+pub(super) enum Cause {
     UnknownClass,
     /// The node depends on its own result.
     Cycle,
@@ -48,7 +48,7 @@ pub enum Cause {
 
 impl Cause {
     /// Whether the graph is wrong in itself, whatever is installed.
-    pub fn is_broken_wiring(&self) -> bool {
+    pub(super) fn is_broken_wiring(&self) -> bool {
         matches!(
             self,
             Self::Cycle | Self::MissingInput(_) | Self::DeadLink { .. }
