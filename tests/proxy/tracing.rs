@@ -478,3 +478,18 @@ fn an_editor_files_id_is_the_same_as_a_whole_number_a_float_or_a_text() {
         assert_eq!(propose(&in_links).unwrap().graph, expected);
     }
 }
+
+#[test]
+fn the_mask_of_a_base64_loader_gets_a_loader_of_files() {
+    let proposal = proposed(&basic(&[
+        ("src", "ETN_LoadImageBase64", json!({"image": "iVBOR"})),
+        (
+            "5",
+            "VAEEncodeForInpaint",
+            json!({"pixels": ["src", 0], "mask": ["src", 1]}),
+        ),
+    ]));
+    let graph: Value = serde_json::from_str(&proposal.graph_text()).unwrap();
+    assert_eq!(graph["src_mask"]["class_type"], "LoadImage");
+    assert_eq!(graph["src_mask"]["inputs"]["image"], "{{mask}}");
+}

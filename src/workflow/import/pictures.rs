@@ -157,10 +157,7 @@ impl Proposal {
             for node in nodes {
                 match free.get(place) {
                     Some(slot) => {
-                        if takes_data(&self.graph, &node) {
-                            self.graph.0[&node]["class_type"] = "LoadImage".into();
-                        }
-                        self.graph.set(&node, "image", slot.placeholder().into());
+                        self.load_from(*slot, &node);
                         self.changes.push(format!(
                             "node {node} takes {{{{{slot}}}}}; --keep-picture {node} would leave it with {name:?}"
                         ));
@@ -170,6 +167,14 @@ impl Proposal {
             }
         }
         Ok(())
+    }
+
+    /// What fills a slot is a file's name, which a loader of base64 could not take.
+    fn load_from(&mut self, slot: Param, loader: &str) {
+        if takes_data(&self.graph, loader) {
+            self.graph.0[loader]["class_type"] = "LoadImage".into();
+        }
+        self.graph.set(loader, "image", slot.placeholder().into());
     }
 
     fn warn_of_own_picture(&mut self, loader: &str) {
@@ -185,8 +190,7 @@ impl Proposal {
             return;
         }
         let id = format!("{loader}_mask");
-        let mut node: Value = self.graph.0[loader].clone();
-        node["inputs"]["image"] = Param::Mask.placeholder().into();
+        let node: Value = self.graph.0[loader].clone();
         let uses = self
             .graph
             .inputs()
@@ -202,6 +206,7 @@ impl Proposal {
         }
         self.changes
             .push(format!("node {id} takes the mask that node {loader} had"));
-        self.graph.0.insert(id, node);
+        self.graph.0.insert(id.clone(), node);
+        self.load_from(Param::Mask, &id);
     }
 }
