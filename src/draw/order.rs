@@ -5,7 +5,11 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value, json};
 
 use super::{Error, MAX_PROMPT};
-use crate::{pictures::Id, wording::shorten, workflow::plain};
+use crate::{
+    pictures::Id,
+    wording::shorten,
+    workflow::{parameter::without_zero_fraction, plain},
+};
 
 /// An order as it arrives, with values of any type.
 pub type Arguments = Map<String, Value>;
@@ -261,7 +265,7 @@ impl Order {
 
 /// A seed is read exactly. A negative one asks for a random one.
 fn seed(text: &str) -> Result<Option<u64>, &'static str> {
-    let digits = text.trim().trim_end_matches(".0");
+    let digits = without_zero_fraction(text);
     match digits.parse::<u64>() {
         Ok(seed) => Ok(Some(seed)),
         Err(_) if digits.parse::<i64>().is_ok() || digits.eq_ignore_ascii_case("random") => {

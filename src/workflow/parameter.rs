@@ -80,13 +80,21 @@ impl TryFrom<Written> for Parameter {
     }
 }
 
+/// `2` for `2.0` and `2.00`. A float could not hold every whole number.
+pub fn without_zero_fraction(number: &str) -> &str {
+    match number.trim().split_once('.') {
+        Some((whole, fraction)) if fraction.bytes().all(|digit| digit == b'0') => whole,
+        _ => number.trim(),
+    }
+}
+
 impl Domain {
     /// The value that `given` stands for, if it is allowed.
     pub fn read(&self, given: &str) -> Option<Value> {
         let number = given.trim().parse::<f64>().ok();
         match self {
             Self::Whole(least, most) => {
-                let whole = given.trim().trim_end_matches(".0").parse::<i64>().ok()?;
+                let whole = without_zero_fraction(given).parse::<i64>().ok()?;
                 if (*least..=*most).contains(&whole) {
                     Some(whole.into())
                 } else {
@@ -149,4 +157,19 @@ pub(super) fn table<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Parame
 /// Whether a parameter's name may hold this character.
 pub fn is_in_name(c: char) -> bool {
     c.is_ascii_alphanumeric() || "_-".contains(c)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_whole_number_may_end_in_zeros_after_one_point() {
+        let read = |given| Domain::Whole(1, 30).read(given);
+        assert_eq!(
+            ["20", " 20.0", "20.00"].map(read),
+            [20; 3].map(|whole| Some(whole.into()))
+        );
+        assert_eq!(["2.0.0", "2.5"].map(read), [None, None]);
+    }
 }
