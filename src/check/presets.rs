@@ -23,9 +23,9 @@ pub(super) fn findings(snapshot: &CatalogSnapshot) -> Vec<Finding> {
             .map(|fault| (Level::Fault, fault))
             .collect();
         notes.extend(
-            doubts_of(preset, snapshot)
+            warnings_of(preset, snapshot)
                 .into_iter()
-                .map(|doubt| (Level::Warning, doubt)),
+                .map(|warning| (Level::Warning, warning)),
         );
         if notes.is_empty() {
             let kind = if preset.kind == PresetKind::Style {
@@ -84,8 +84,8 @@ fn faults_of(preset: &Preset, snapshot: &CatalogSnapshot) -> Vec<String> {
     faults
 }
 
-fn doubts_of(preset: &Preset, snapshot: &CatalogSnapshot) -> Vec<String> {
-    let mut doubts = Vec::new();
+fn warnings_of(preset: &Preset, snapshot: &CatalogSnapshot) -> Vec<String> {
+    let mut warnings = Vec::new();
     let workflow = match &preset.workflow {
         Some(name) => snapshot.named(name),
         None => snapshot.defaults_for(Kind::Draw).next(),
@@ -93,7 +93,7 @@ fn doubts_of(preset: &Preset, snapshot: &CatalogSnapshot) -> Vec<String> {
     if let Some(workflow) =
         workflow.filter(|workflow| preset.picture.is_some() && workflow.slots().next().is_none())
     {
-        doubts.push(format!(
+        warnings.push(format!(
             "the workflow {} takes no reference, so new pictures go without this one's",
             workflow.name
         ));
@@ -103,7 +103,7 @@ fn doubts_of(preset: &Preset, snapshot: &CatalogSnapshot) -> Vec<String> {
         .filter(|other| other.name != preset.name);
     for other in others {
         let shared = preset.names().find(|name| other.is_named(name));
-        doubts.extend(shared.map(|name| format!("{name:?} is also a name of {}", other.name)));
+        warnings.extend(shared.map(|name| format!("{name:?} is also a name of {}", other.name)));
     }
-    doubts
+    warnings
 }

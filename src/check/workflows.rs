@@ -87,9 +87,9 @@ fn of_workflow(workflow: &Workflow, installed: Option<&Installed>) -> Vec<(Level
     }
     notes.extend(
         workflow
-            .doubts
+            .warnings
             .iter()
-            .map(|doubt| (Level::Warning, shorten(doubt, 300))),
+            .map(|warning| (Level::Warning, shorten(warning, 300))),
     );
     if let Some(node) = workflow.fixed_seed() {
         let text = format!(

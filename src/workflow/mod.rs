@@ -72,7 +72,7 @@ pub struct Workflow {
     /// Where we have put each placeholder. Empty if the graph came with its own.
     pub traced: Vec<String>,
     /// What the user should look at.
-    pub doubts: Vec<String>,
+    pub warnings: Vec<String>,
     /// The parameters that the user has declared, and that the graph has a placeholder for.
     pub parameters: Parameters,
     params: BTreeSet<Param>,
@@ -164,7 +164,7 @@ impl Workflow {
         let unused = declared
             .keys()
             .filter(|name| !parameters.contains_key(*name));
-        let doubts = unused
+        let warnings = unused
             .map(|name| {
                 format!("the parameter {name} has no effect, since the graph has no {{{{{name}}}}}")
             })
@@ -177,7 +177,7 @@ impl Workflow {
             graph,
             origin: Origin::Folder,
             traced: Vec::new(),
-            doubts,
+            warnings,
             parameters,
             params,
             needs_second_picture: false,

@@ -209,7 +209,7 @@ impl Proposal {
             .collect();
         let mut workflow = Workflow::new(name, self.graph, &self.parameters)?.with(&sidecar);
         workflow.traced = traced;
-        workflow.doubts.extend(self.warnings);
+        workflow.warnings.extend(self.warnings);
         Ok(workflow)
     }
 }

@@ -84,7 +84,7 @@ pub(super) fn available(installed: &Installed, taken: &[&str]) -> Vec<Workflow> 
                 .filter(|(_, (its, _))| family.checkpoints.iter().any(|wanted| wanted == its))
         };
         workflow.limit_models(members().map(|(name, _)| name.to_string()).collect());
-        workflow.doubts.extend(guesses(
+        workflow.warnings.extend(guesses(
             members().map(|(name, (_, evidence))| (name.as_str(), *evidence)),
         ));
         if workflow.flaws(installed).is_empty() {

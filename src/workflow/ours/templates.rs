@@ -241,7 +241,7 @@ fn workflow_of(listed: &Listed, file: &Value, installed: &Installed) -> Result<W
     workflow.description.clone_from(&listed.title);
     workflow.origin = Origin::Template(listed.name.clone());
     // What the tracer is unsure of is nothing that the user could change.
-    workflow.doubts.clear();
+    workflow.warnings.clear();
     Ok(workflow)
 }
 
