@@ -11,6 +11,10 @@ use serde::de::DeserializeOwned;
 /// How the name of a file begins while it is being written.
 pub const UNFINISHED: &str = ".drawthru-unfinished-";
 
+/// Between double quotes, TOML takes the `\t` of `C:\temp` for a tab.
+pub const BACKSLASH_ADVICE: &str =
+    r"Put a path with backslashes in single quotes, as in 'C:\pictures'";
+
 /// A file of at most `limit` bytes.
 pub fn read(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
     let file = File::open(path)?;
@@ -80,19 +84,17 @@ pub fn line_at(text: &str, offset: usize) -> usize {
 pub fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     let line = |why: &toml::de::Error| line_at(text, why.span().map_or(0, |span| span.start));
     let document = toml::Deserializer::parse(text).map_err(|why| {
-        let setting = text
-            .lines()
-            .nth(line(&why) - 1)
-            .and_then(|line| line.split_once('='));
-        let key = setting
+        let faulty = text.lines().nth(line(&why) - 1).unwrap_or_default();
+        let key = faulty
+            .split_once('=')
             .map(|(key, _)| key.trim())
             .filter(|key| key.chars().all(|c| c.is_alphanumeric() || "_.".contains(c)));
-        format!(
-            "line {}: {}{}",
-            line(&why),
-            key.map(|key| format!("{key}: ")).unwrap_or_default(),
-            why.message()
-        )
+        let key = key.map(|key| format!("{key}: ")).unwrap_or_default();
+        let mut message = format!("line {}: {key}{}", line(&why), why.message());
+        if faulty.contains('\\') {
+            message += &format!(". {BACKSLASH_ADVICE}");
+        }
+        message
     })?;
     serde_path_to_error::deserialize(document).map_err(|why| {
         format!(

@@ -7,7 +7,7 @@ mod init;
 mod running;
 mod serve;
 
-use std::{io::IsTerminal, process::ExitCode, sync::Arc};
+use std::{process::ExitCode, sync::Arc};
 
 use clap::{
     CommandFactory, FromArgMatches, Parser, Subcommand,
@@ -92,7 +92,8 @@ impl Cli {
             .with_env_filter(filter)
             .with_target(false)
             .with_writer(std::io::stderr);
-        log.with_ansi(std::io::stderr().is_terminal())
+        // Asking this also turns colours on in a Windows console.
+        log.with_ansi(console::colors_enabled_stderr())
             .log_internal_errors(false)
             .init();
         // One thread: a second costs more in waking than it gives, and disk and image work has its own pool.

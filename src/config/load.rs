@@ -170,6 +170,13 @@ impl Config {
             ("draw.presets", &mut config.draw.presets),
             ("pictures.dir", &mut config.pictures.dir),
         ] {
+            if path.to_string_lossy().contains(char::is_control) {
+                let why = format!(
+                    "{path:?} has a control character. {}",
+                    files::BACKSLASH_ADVICE
+                );
+                return Err(sources.blame(key, &why));
+            }
             let start = if sources.overriding(key).is_some() {
                 None
             } else {

@@ -43,6 +43,15 @@ fn a_bad_setting_stops_the_start_with_file_line_and_key() {
 }
 
 #[test]
+fn a_windows_path_in_double_quotes_is_never_misread() {
+    for path in [r"C:\Users\me\pictures", r"D:\temp\new"] {
+        let (started, said) = Rig::bare(&format!("pictures.dir = \"{path}\"")).cli(&[]);
+        assert!(!started);
+        assert_has(said, &["line 1: pictures.dir", "in single quotes"]);
+    }
+}
+
+#[test]
 fn a_bad_flag_or_variable_is_named() {
     let rig = Rig::bare("");
     let cases: [(&[&str], &str); 4] = [
@@ -186,7 +195,7 @@ fn check_gives_a_remedy_for_each_fault_and_touches_no_gpu() {
             "no FancyDecode; update",
             "set pictures.dir",
             "set gpu.unload_url",
-            "4 to mend",
+            "Faults to fix: 4.",
         ],
     );
 
@@ -202,7 +211,7 @@ fn check_gives_a_remedy_for_each_fault_and_touches_no_gpu() {
     assert_has(
         rig.cli(&["check"]).1,
         &[
-            "correct upstream.url",
+            "correct --upstream or upstream.url",
             "correct comfyui.url",
             "correct gpu.unload_url",
         ],
