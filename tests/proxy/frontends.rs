@@ -142,38 +142,3 @@ async fn background_requests_pass_as_they_are_but_a_rag_turn_may_draw() {
         .await;
     assert!(rig.upstream.last().offers("draw_picture"));
 }
-
-#[tokio::test]
-async fn health_metrics_and_the_status_page_tell_of_nobodys_prompt_or_picture() {
-    let rig = Rig::start("").await;
-    let answer = rig.say("draw a secret").await;
-    until("the drawing is logged", || {
-        rig.log().contains("drawing done")
-    })
-    .await;
-    let mut all = rig.log();
-    for path in ["health", "metrics", "", "status", "check"] {
-        all += &rig
-            .get(&format!("/drawthru/{path}"))
-            .send()
-            .await
-            .unwrap()
-            .error_for_status()
-            .unwrap()
-            .text()
-            .await
-            .unwrap();
-    }
-    assert_has(
-        &all,
-        &[
-            "drawthru_drawings_total{outcome=\"done\"} 1",
-            "drawthru_chat_requests_total{api=\"completions\"} 1",
-            "wait=",
-            "unload=",
-            "render=",
-            "free=",
-        ],
-    );
-    assert_lacks(&all, &["secret", answer.link().rsplit('/').next().unwrap()]);
-}

@@ -37,6 +37,7 @@ mod review;
 mod rig;
 mod shapes;
 mod sources;
+mod status;
 #[cfg(target_os = "linux")]
 mod tls;
 mod tracing;

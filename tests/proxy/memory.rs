@@ -11,13 +11,7 @@ fn head(length: usize) -> String {
 }
 
 async fn bodies_held(rig: &Rig) -> usize {
-    let metrics = answer_to(rig.get("/drawthru/metrics")).await.raw;
-    metrics
-        .lines()
-        .find_map(|line| line.strip_prefix("drawthru_body_bytes "))
-        .unwrap()
-        .parse()
-        .unwrap()
+    rig.metric("body_bytes").await as usize
 }
 
 #[tokio::test]

@@ -26,11 +26,6 @@ fn outline(answer: &Answer) -> String {
     words.collect::<Vec<_>>().join(" ")
 }
 
-fn record(rig: &Rig, link: &str) -> Value {
-    let name = link.rsplit('/').next().unwrap().replace(".png", ".json");
-    serde_json::from_slice(&std::fs::read(rig.path(&format!("pictures/{name}"))).unwrap()).unwrap()
-}
-
 fn is_loaded(rig: &Rig) -> bool {
     !rig.card.lock().unwrap().models.is_empty()
 }
@@ -71,7 +66,7 @@ async fn what_the_model_was_promised_is_what_is_drawn() {
             &format!("seed {}", rig.comfy.input("seed")),
         ],
     );
-    assert_eq!(record(&rig, answer.link())["call"]["result"], told);
+    assert_eq!(rig.record(answer.link())["call"]["result"], told);
 }
 
 #[tokio::test]
@@ -120,6 +115,12 @@ async fn a_failed_drawing_voids_all_that_was_built_on_it() {
     let last = rig.upstream.last();
     assert_eq!(last.roles(), "user assistant tool assistant tool");
     assert_lacks(last.text(), &["Drew 2", "number 3"]);
+    assert_eq!(rig.metric("early_rounds_total").await, 3);
+    assert_eq!(
+        rig.metric("wasted_rounds_total{reason=\"drawing_differed\"}")
+            .await,
+        2
+    );
     assert_eq!(unloads(&rig), 1);
 }
 

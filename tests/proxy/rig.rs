@@ -194,6 +194,21 @@ impl Rig {
             .unwrap()
     }
 
+    /// The value of a metric, named with its labels and without its prefix.
+    pub(crate) async fn metric(&self, name: &str) -> u64 {
+        let metrics = answer_to(self.get("/drawthru/metrics")).await.raw;
+        let start = format!("drawthru_{name} ");
+        let value = metrics.lines().find_map(|line| line.strip_prefix(&start));
+        value.unwrap().parse().unwrap()
+    }
+
+    pub(crate) async fn until_logged(&self, text: &str) {
+        support::until(&format!("the log says {text:?}"), || {
+            self.log().contains(text)
+        })
+        .await;
+    }
+
     /// The names of the workflows on offer.
     pub(crate) async fn offered(&self) -> Vec<String> {
         let status = self.status().await;

@@ -32,6 +32,18 @@ async fn until_warm_up(rig: &Rig) -> Vec<Request> {
     requests
 }
 
+/// How many warm-ups were done, have failed and were cancelled.
+async fn outcomes(rig: &Rig) -> Vec<u64> {
+    let mut counts = Vec::new();
+    for outcome in ["done", "failed", "cancelled"] {
+        counts.push(
+            rig.metric(&format!("warm_ups_total{{outcome=\"{outcome}\"}}"))
+                .await,
+        );
+    }
+    counts
+}
+
 /// Several times as long as a warm-up waits.
 async fn assert_no_warm_up(rig: &Rig) {
     tokio::time::sleep(Duration::from_secs(4)).await;
@@ -52,6 +64,23 @@ async fn the_last_request_is_sent_again_for_one_token_once_comfyui_is_free() {
     assert_eq!(warm_up.json, and(last.json.clone(), one_token));
     assert_eq!(unloads(&rig), 1);
     assert_no_warm_up(&rig).await;
+    assert_eq!(outcomes(&rig).await, [1, 0, 0]);
+}
+
+#[tokio::test]
+async fn a_warm_up_that_is_refused_counts_as_failed() {
+    let rig = shared(Kind::LlamaSwap, "").await;
+    rig.upstream.script(|request| {
+        if is_warm_up(request) {
+            Reply::json(400, "no")
+        } else {
+            obliging(request)
+        }
+    });
+    rig.say("draw a fox").await.link();
+    until_warm_up(&rig).await;
+    assert_no_warm_up(&rig).await;
+    assert_eq!(outcomes(&rig).await, [0, 1, 0]);
 }
 
 #[tokio::test]
@@ -83,6 +112,7 @@ async fn a_warm_up_gives_way_to_a_title_and_comes_again_after_it() {
     // A drawing does not wait for it either.
     rig.say("/draw an owl").await.link();
     assert_no_warm_up(&rig).await;
+    assert_eq!(outcomes(&rig).await, [0, 0, 2]);
 }
 
 #[tokio::test]
