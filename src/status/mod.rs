@@ -32,23 +32,17 @@ pub async fn read(app: &App, rank: Rank) -> Value {
         tokio::join!(app.monitor.servers(), app.monitor.findings(&checked));
     let snapshot = app.catalog.snapshot();
     let drawings = app.studio.journal.entries();
+    let catalog = Catalog {
+        snapshot: &snapshot,
+        findings: findings.into_iter().map(|finding| as_seen_by(rank, finding)).collect(),
+    };
     let evidence = Evidence {
         upstream: &upstream,
         comfy: &comfy,
         upstream_fault: app.upstream.faults.standing(),
         failures: drawings.failures.as_ref(),
         no_workflow: why_nothing_draws(&snapshot),
-        setup_faults: findings
-            .iter()
-            .filter(|finding| finding.level == Level::Fault)
-            .count(),
-    };
-    let catalog = Catalog {
-        snapshot: &snapshot,
-        findings: findings
-            .into_iter()
-            .map(|finding| as_seen_by(rank, finding))
-            .collect(),
+        findings: &catalog.findings,
     };
     json!({
         "version": env!("CARGO_PKG_VERSION"),

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::{
     check::{
-        Level,
+        Finding, Level,
         servers::{Condition, Health},
     },
     draw::journal::Failures,
@@ -22,8 +22,8 @@ pub(super) struct Evidence<'e> {
     pub failures: Option<&'e Failures>,
     /// Why no workflow can draw a new picture.
     pub no_workflow: Option<String>,
-    /// How many faults the check of the setup has found.
-    pub setup_faults: usize,
+    /// What the check of the setup has found.
+    pub findings: &'e [Finding],
 }
 
 #[derive(Serialize)]
@@ -72,6 +72,16 @@ fn of_failures(Failures { count, last_reason }: &Failures) -> Verdict {
     )
 }
 
+fn of_setup(findings: &[Finding]) -> Option<Verdict> {
+    let mut faults = findings.iter().filter(|finding| finding.level == Level::Fault);
+    let Finding { subject, text, .. } = faults.next()?;
+    let mut detail = format!("{subject}: {text}");
+    if faults.next().is_some() {
+        detail += "\nMore faults are marked below";
+    }
+    Some(verdict(Level::Warning, "Something in the setup needs fixing", detail))
+}
+
 impl Evidence<'_> {
     /// The worst of what is wrong. Among equals a cause comes before its effects.
     pub(super) fn verdict(self) -> Verdict {
@@ -104,14 +114,7 @@ impl Evidence<'_> {
                 detail,
             ));
         }
-        if self.setup_faults > 0 {
-            let detail = format!("faults that are marked below: {}", self.setup_faults);
-            problems.push(verdict(
-                Level::Warning,
-                "Something in the setup needs fixing",
-                detail,
-            ));
-        }
+        problems.extend(of_setup(self.findings));
         let worst = problems
             .into_iter()
             .rev()

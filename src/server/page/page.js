@@ -159,7 +159,7 @@ function openRow({ workflow, waits, doing, steps, seconds }) {
   const marks = [badge(waits ? "waiting" : "running"), element("small", "", `for ${duration(Math.floor(seconds))}`)];
   const lines = [quiet(doing)];
   if (steps) lines.push(Object.assign(document.createElement("progress"), { max: steps[1], value: steps[0] }));
-  return row(workflow || "No workflow yet", marks, lines);
+  return row(workflow || "A drawing", marks, lines);
 }
 
 /** @param {LastDrawing} drawing */
@@ -169,7 +169,7 @@ function lastRow({ workflow, outcome, reason, seconds_ago, seconds, stages }) {
     .map(([stage, words]) => `${duration(stages[stage])} ${words}`);
   const time = quiet(`Took ${duration(seconds)}${spent.length ? `: ${spent.join(", ")}` : ""}.`);
   const marks = [badge(outcome), element("small", "", `${duration(seconds_ago)} ago`)];
-  return row(workflow || "No workflow", marks, reason ? [element("p", "", sentence(reason)), time] : [time]);
+  return row(workflow || "A drawing", marks, reason ? [element("p", "", sentence(reason)), time] : [time]);
 }
 
 /** @param {Workflow} workflow */
