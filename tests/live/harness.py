@@ -58,8 +58,11 @@ def small_workflows():
 
 
 class Proxy:
-    def __init__(self, folder, url, comfyui):
-        self.folder, self.url, self.comfyui = folder, url, comfyui
+    def __init__(self, process, folder, url, comfyui):
+        self.process = process
+        self.folder = folder
+        self.url = url
+        self.comfyui = comfyui
         self.client = openai.OpenAI(base_url=f"{url}/v1", api_key="none", timeout=900, max_retries=0)
 
     def say(self, messages, model="any", **options):
@@ -87,8 +90,10 @@ class Proxy:
         return json.loads((self.folder / "pictures" / Path(link).with_suffix(".json").name).read_text())
 
     def metric(self, name):
+        """Without labels in the name, the sum over all labels."""
         lines = fetch(f"{self.url}/drawthru/metrics").decode().splitlines()
-        return sum(float(line.split()[1]) for line in lines if line.startswith(f"drawthru_{name} "))
+        starts = (f"drawthru_{name} ", f"drawthru_{name}{{")
+        return sum(float(line.split()[1]) for line in lines if line.startswith(starts))
 
 
 @contextlib.contextmanager
@@ -107,7 +112,7 @@ def proxy(upstream, settings="", workflows=None, comfyui=None, pictures="picture
         with log.open("w") as output, subprocess.Popen([BINARY, *flags], stderr=output) as process:
             try:
                 url = until(lambda: re.search(r"frontend is (\S+)/v1", log.read_text()), 10)[1]
-                yield Proxy(folder, url, comfyui)
+                yield Proxy(process, folder, url, comfyui)
             finally:
                 process.terminate()
                 process.wait()

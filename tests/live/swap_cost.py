@@ -52,7 +52,7 @@ def measure(url, model, settings):
         unloads = drawthru.metric("unloads_total") - unloads
         assert drawthru.metric("wasted_rounds_total") == 0, "the reply took longer than gpu.reply_first"
         if drawthru.metric("early_rounds_total"):
-            until(lambda: drawthru.metric("warm_ups_total"), 600)
+            until(lambda: drawthru.metric('warm_ups_total{outcome="done"}'), 600)
 
         *_, following, usage = ask(drawthru, model, [*chat, assistant(text), user("How are you?")], 1)
         return f"{picture:.1f} | {end:.1f} | {unloads:.0f} | {following:.1f} | {undrawn:.1f} | {cached(usage)}"

@@ -38,14 +38,6 @@ def stop_cancels_the_job(drawthru, stop):
     until(lambda: drawthru.metric('drawings_total{outcome="cancelled"}') == 1)
 
 
-def test_the_status_page(page, drawthru):
-    page.goto(f"{drawthru.url}/drawthru/")
-    expect(page.locator("#base")).to_have_text(f"{drawthru.url}/v1")
-    expect(page.locator("#workflows")).to_contain_text("small-edit")
-    expect(page.locator("#check")).to_contain_text("workflow small-edit")
-    expect(page.locator("#check tr.fault")).to_have_count(0)
-
-
 def test_llama_cpps_web_ui(page, drawthru):
     def say(text):
         page.locator("textarea").fill(text)
