@@ -1,4 +1,4 @@
-//! Mixed load with faults on every side, for `SOAK_SECONDS` (600). It fails unless every answer is honest and memory,
+//! Mixed load through all three APIs, with faults on every side, for `SOAK_SECONDS` (600). It fails unless every answer is honest and memory,
 //! tasks and file descriptors stay flat.
 
 use std::{
@@ -30,6 +30,13 @@ use crate::{
 const SETTINGS: &str = "comfyui.timeout = '3s'\npictures.dir = 'pictures'\npictures.max_size = '1MB'\n[gpu]\nshare = true\nwait = '4s'";
 const SPELLS: u32 = 10;
 
+/// Each API's path, the member that has its conversation, and what an answer has that ends well.
+const APIS: [(&str, &str, &str); 3] = [
+    ("/v1/chat/completions", "messages", r#""finish_reason":"stop""#),
+    ("/v1/responses", "input", r#""total_tokens""#),
+    ("/api/chat", "messages", r#""done_reason":"stop""#),
+];
+
 struct Soak {
     proxy: Process,
     upstream: Upstream,
@@ -46,9 +53,10 @@ impl Soak {
         let streamed = random_bool(0.7);
         let mut messages = common::turns(random_range(0..20) * 2);
         messages.push(json!({"role": "user", "content": text}));
-        let request = http
-            .post(format!("{}/v1/chat/completions", self.proxy.url))
-            .json(&json!({"model": "m", "stream": streamed, "messages": messages}));
+        let (path, list, good_end) = APIS[random_range(0..APIS.len())];
+        // Responses that are stored rightly take up memory, so few are, or they would hide a leak.
+        let body = json!({"model": "m", "stream": streamed, "store": random_bool(0.05), list: messages});
+        let request = http.post(format!("{}{path}", self.proxy.url)).json(&body);
         let response = request.send().await.expect("drawthru did not answer");
         let status = response.status();
         let Ok(answer) = response.text().await else {
@@ -71,7 +79,7 @@ impl Soak {
             return "clear error";
         }
         assert!(
-            status == 200 && !text.contains("draw") && answer.contains("\"stop\""),
+            status == 200 && !text.contains("draw") && answer.contains(good_end),
             "a false success: {answer}"
         );
         "chat"
@@ -112,6 +120,11 @@ impl Soak {
                         "stalled",
                     )
                     .await
+                }
+                5 if random_bool(0.2) => {
+                    let status = http.get(format!("{}/drawthru/status", self.proxy.url));
+                    assert_eq!(status.send().await.unwrap().status(), 200);
+                    "status"
                 }
                 _ => timeout(Duration::from_secs(120), self.chat(&http, text))
                     .await
