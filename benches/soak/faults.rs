@@ -32,7 +32,11 @@ const SPELLS: u32 = 10;
 
 /// Each API's path, the member that has its conversation, and what an answer has that ends well.
 const APIS: [(&str, &str, &str); 3] = [
-    ("/v1/chat/completions", "messages", r#""finish_reason":"stop""#),
+    (
+        "/v1/chat/completions",
+        "messages",
+        r#""finish_reason":"stop""#,
+    ),
     ("/v1/responses", "input", r#""total_tokens""#),
     ("/api/chat", "messages", r#""done_reason":"stop""#),
 ];
@@ -55,7 +59,8 @@ impl Soak {
         messages.push(json!({"role": "user", "content": text}));
         let (path, list, good_end) = APIS[random_range(0..APIS.len())];
         // Responses that are stored rightly take up memory, so few are, or they would hide a leak.
-        let body = json!({"model": "m", "stream": streamed, "store": random_bool(0.05), list: messages});
+        let body =
+            json!({"model": "m", "stream": streamed, "store": random_bool(0.05), list: messages});
         let request = http.post(format!("{}{path}", self.proxy.url)).json(&body);
         let response = request.send().await.expect("drawthru did not answer");
         let status = response.status();

@@ -34,7 +34,10 @@ pub async fn read(app: &App, rank: Rank) -> Value {
     let drawings = app.studio.journal.entries();
     let catalog = Catalog {
         snapshot: &snapshot,
-        findings: findings.into_iter().map(|finding| as_seen_by(rank, finding)).collect(),
+        findings: findings
+            .into_iter()
+            .map(|finding| as_seen_by(rank, finding))
+            .collect(),
     };
     let evidence = Evidence {
         upstream: &upstream,

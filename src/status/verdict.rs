@@ -73,13 +73,19 @@ fn of_failures(Failures { count, last_reason }: &Failures) -> Verdict {
 }
 
 fn of_setup(findings: &[Finding]) -> Option<Verdict> {
-    let mut faults = findings.iter().filter(|finding| finding.level == Level::Fault);
+    let mut faults = findings
+        .iter()
+        .filter(|finding| finding.level == Level::Fault);
     let Finding { subject, text, .. } = faults.next()?;
     let mut detail = format!("{subject}: {text}");
     if faults.next().is_some() {
         detail += "\nMore faults are marked below";
     }
-    Some(verdict(Level::Warning, "Something in the setup needs fixing", detail))
+    Some(verdict(
+        Level::Warning,
+        "Something in the setup needs fixing",
+        detail,
+    ))
 }
 
 impl Evidence<'_> {
