@@ -3,6 +3,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod shapes;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 mod workflows;
@@ -81,6 +82,24 @@ async fn row(name: &str, size: &str, pid: Option<u32>, mut once: impl AsyncFnMut
     );
 }
 
+/// A row for a request to `proxy`, whose answer must have `expected`.
+async fn request_row(
+    name: &str,
+    size: &str,
+    proxy: &Process,
+    request: reqwest::RequestBuilder,
+    expected: &str,
+) {
+    row(name, size, Some(proxy.child.id()), async || {
+        let start = Instant::now();
+        let response = request.try_clone().unwrap().send().await.unwrap();
+        let answer = response.text().await.unwrap();
+        assert!(answer.contains(expected), "{answer}");
+        start.elapsed()
+    })
+    .await;
+}
+
 impl Bench {
     async fn post(&self, path: &str, body: &Bytes, expected: &str) -> String {
         let text = self
@@ -98,13 +117,11 @@ impl Bench {
     }
 
     async fn chat(&self, name: &str, size: &str, body: Value, expected: &str) {
-        let body = Bytes::from(body.to_string());
-        row(name, size, Some(self.proxy.child.id()), async || {
-            let start = Instant::now();
-            self.post(CHAT, &body, expected).await;
-            start.elapsed()
-        })
-        .await;
+        let post = self
+            .http
+            .post(format!("{}{CHAT}", self.proxy.url))
+            .json(&body);
+        request_row(name, size, &self.proxy, post, expected).await;
     }
 
     async fn requests(&self, scale: usize) {
@@ -262,6 +279,8 @@ async fn main() {
     println!("| What | Size | Median ms | drawthru's CPU ms |\n|---|---|--:|--:|");
     for (scale, side) in [(1, 1024), (10, 3238)] {
         bench.requests(scale).await;
+        bench.shapes(scale).await;
+        shapes::written_call(2000 * scale, &bench.comfy).await;
         bench.pictures(side).await;
         bench.edits(side).await;
         let nodes = 400 * scale;
@@ -275,6 +294,7 @@ async fn main() {
         )
         .await;
         presets(30 * scale, &upstream.url, &bench.comfy).await;
+        workflows::saved(30 * scale, &upstream.url).await;
         bench.comfy.world().models = (0..30 * scale)
             .map(|n| format!("checkpoints/model_{n}.safetensors"))
             .collect();

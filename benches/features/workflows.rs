@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::{
     CHAT,
     common::{self, BINARY, request},
-    row,
+    request_row, row,
     support::{self, comfy::Comfy, process},
     user,
 };
@@ -98,21 +98,65 @@ pub(crate) async fn presets(count: usize, upstream: &str, comfy: &Comfy) {
     }
     let proxy = common::drawthru(home.path(), upstream, &comfy.server.url).await;
     let body = request("m", &[user("/draw person1 and friend 2 --size 64x64")]);
-    row(
+    let post = support::client()
+        .post(format!("{}{CHAT}", proxy.url))
+        .json(&body);
+    request_row(
         "A drawing among presets",
         &count.to_string(),
-        Some(proxy.child.id()),
-        async || {
-            let start = Instant::now();
-            let answer = support::client()
-                .post(format!("{}{CHAT}", proxy.url))
-                .json(&body)
-                .send()
-                .await
-                .unwrap();
-            assert!(answer.text().await.unwrap().contains("a green coat"));
-            start.elapsed()
-        },
+        &proxy,
+        post,
+        "a green coat",
     )
     .await;
+}
+
+/// Each way of using this many workflows of 50 nodes that are saved in ComfyUI.
+pub(crate) async fn saved(count: usize, upstream: &str) {
+    let comfy = Comfy::start(Default::default());
+    comfy.world().forgets = true;
+    let file = as_editor_file(&long_graph(43));
+    comfy.world().saved = (0..count)
+        .map(|number| (format!("drawthru/saved{number}.json"), file.clone()))
+        .collect();
+    let home = tempfile::tempdir().unwrap();
+    let size = count.to_string();
+    let last = format!("saved{}", count - 1);
+    row("`check` of saved workflows", &size, None, async || {
+        let mut command = process::command(BINARY, home.path());
+        command.args([
+            "check",
+            "--upstream",
+            upstream,
+            "--comfyui",
+            &comfy.server.url,
+        ]);
+        let start = Instant::now();
+        let said = String::from_utf8(command.output().unwrap().stdout).unwrap();
+        assert!(said.contains(&format!("workflow {last} ")), "{said}");
+        start.elapsed()
+    })
+    .await;
+
+    let proxy = common::drawthru(home.path(), upstream, &comfy.server.url).await;
+    let http = support::client();
+    let order = request(
+        "m",
+        &[user(&format!("/draw a fox --workflow {last} --size 64x64"))],
+    );
+    let uses = [
+        (
+            "A drawing among saved workflows",
+            http.post(format!("{}{CHAT}", proxy.url)).json(&order),
+            "Open picture",
+        ),
+        (
+            "The status of saved workflows",
+            http.get(format!("{}/drawthru/status", proxy.url)),
+            &*last,
+        ),
+    ];
+    for (name, request, expected) in uses {
+        request_row(name, &size, &proxy, request, expected).await;
+    }
 }
