@@ -1,4 +1,6 @@
-//! Everything that we say in a chat, in one place. `docs/honesty.md` says when each is said.
+//! The tools' descriptions and our notes to the model and to the user. `docs/honesty.md` says when each is said.
+//!
+//! The reason inside a note is an error's own text, which stands beside the code that finds the error.
 
 pub mod help;
 pub mod model;
