@@ -38,14 +38,16 @@ impl Refusal {
         }
     }
 
+    /// The status that the error has, or that it names if it came in a 200.
+    pub(super) fn status(&self) -> u16 {
+        match self.found_in {
+            FoundIn::Body => self.status.as_u16(),
+            FoundIn::Success | FoundIn::Stream(_) => refusal::inner_status(&self.text()),
+        }
+    }
+
     pub(super) fn cause(&self, model: &str) -> Cause {
-        let text = self.text();
-        let status = if matches!(self.found_in, FoundIn::Body) {
-            self.status.as_u16()
-        } else {
-            refusal::inner_status(&text)
-        };
-        refusal::classify(status, &text, model)
+        refusal::classify(self.status(), &self.text(), model)
     }
 
     fn reason(&self) -> String {

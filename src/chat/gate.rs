@@ -49,6 +49,8 @@ pub struct Round {
     pub theirs: Vec<ToolCall>,
     /// None when the stream ended without saying that it had.
     pub finish: Option<Finish>,
+    /// Whether a stream that had begun well gave an error, or stopped short.
+    pub broke_off: bool,
     pub usage: Usage,
     /// The links that the model wrote under our path for pictures. None for one that cannot be a picture's.
     pub links: Vec<Option<Id>>,

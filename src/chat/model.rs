@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hyper::{Method, header::CONTENT_LENGTH};
+use hyper::{Method, StatusCode, header::CONTENT_LENGTH};
 
 use super::{
     Client, Services,
@@ -135,7 +135,30 @@ impl<'c> Model<'c> {
     }
 
     /// Runs one round, and shows the client what is the client's. `early` stands for its first attempt.
-    pub(super) async fn round(
+    pub(super) async fn round(&mut self, early: Option<Early>, output: &mut Output) -> Result<Heard, Stop> {
+        let heard = self.attempt_until_heard(early, output).await;
+        self.note_health(&heard);
+        heard
+    }
+
+    /// A refusal that is the client's own doing says nothing of the upstream's health, good or bad.
+    fn note_health(&self, heard: &Result<Heard, Stop>) {
+        let faults = &self.services.upstream.faults;
+        match heard {
+            Err(Stop::Broken(_)) => faults.note_cut(),
+            Ok(Heard::Round(round)) if round.broke_off => faults.note_cut(),
+            Ok(_) => faults.set_last_chat(None),
+            Err(Stop::Refused(refusal)) if refusal.status() >= 500 => {
+                faults.set_last_chat(Some(format!("the upstream answered it with the error {}", refusal.status())));
+            }
+            Err(Stop::Failed(failure)) if failure.status == StatusCode::BAD_GATEWAY => {
+                faults.set_last_chat(Some(failure.message.clone()));
+            }
+            Err(Stop::Refused(_) | Stop::Failed(_)) => {}
+        }
+    }
+
+    async fn attempt_until_heard(
         &mut self,
         mut early: Option<Early>,
         output: &mut Output,
@@ -162,10 +185,7 @@ impl<'c> Model<'c> {
                 Err(failed @ Stop::Failed(_)) => {
                     return Err(first_refusal.map_or(failed, Stop::Refused));
                 }
-                Err(broken @ Stop::Broken(_)) => {
-                    self.services.upstream.faults.note_cut();
-                    return Err(broken);
-                }
+                Err(broken @ Stop::Broken(_)) => return Err(broken),
             };
             let cause = refusal.cause(&self.conversation.request.model);
             let refusal = first_refusal.take().unwrap_or(refusal);

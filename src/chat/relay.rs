@@ -50,6 +50,7 @@ pub struct Relay {
     held: VecDeque<Held>,
     held_size: usize,
     told: Told,
+    has_passed_error: bool,
 }
 
 impl Relay {
@@ -61,6 +62,7 @@ impl Relay {
             held: VecDeque::new(),
             held_size: 0,
             told: Told::Nothing,
+has_passed_error: false,
         }
     }
 
@@ -106,7 +108,8 @@ impl Relay {
                 });
             }
             Some(error) if answer.author() == Author::Us => return Err(Fault::Reported(error)),
-            Some(_) | None => {}
+            Some(_) => self.has_passed_error = true,
+ None => {}
         }
         self.release(answer);
         if !self.held.is_empty() || !self.send(raw, frame, &contents, answer) {
@@ -172,7 +175,8 @@ impl Relay {
             self.release(answer);
         }
         answer.catch_up();
-        self.gate.into_round()
+        let round = self.gate.into_round();
+ Round { broke_off: self.has_passed_error || round.finish.is_none(), ..round }
     }
 }
 

@@ -42,7 +42,7 @@ pub async fn read(app: &App, rank: Rank) -> Value {
     let evidence = Evidence {
         upstream: &upstream,
         comfy: &comfy,
-        upstream_fault: app.upstream.faults.standing(),
+        chat_fault: app.upstream.faults.last_chat(),
         failures: drawings.failures.as_ref(),
         no_workflow: why_nothing_draws(&snapshot),
         findings: &catalog.findings,

@@ -89,7 +89,15 @@ impl Monitor {
         let is_up = app.metrics.server_up("upstream");
         let no_key = HeaderMap::new();
         loop {
-            let question = servers::upstream(app, &no_key);
+            let question = async {
+                let was_down = self.upstream.latest().is_some_and(|health| health.condition == Condition::Down);
+                let health = servers::upstream(app, &no_key).await;
+                // The chats that failed while it was down say nothing of it now.
+                if was_down && health.condition != Condition::Down {
+                    app.upstream.faults.set_last_chat(None);
+                }
+                health
+            };
             let condition = self
                 .look("the upstream", &self.upstream, question, &is_up)
                 .await;

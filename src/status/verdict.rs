@@ -17,8 +17,8 @@ const BROKEN_AFTER: usize = 3;
 pub(super) struct Evidence<'e> {
     pub upstream: &'e Health,
     pub comfy: &'e Health,
-    /// What went wrong with the upstream's last request.
-    pub upstream_fault: Option<String>,
+    /// Why the upstream failed the last chat.
+    pub chat_fault: Option<String>,
     pub failures: Option<&'e Failures>,
     /// Why no workflow can draw a new picture.
     pub no_workflow: Option<String>,
@@ -110,13 +110,13 @@ impl Evidence<'_> {
             ));
         }
         problems.extend(self.failures.map(of_failures));
-        if let Some(fault) = self.upstream_fault {
+        if let Some(fault) = self.chat_fault {
             let detail = format!(
-                "{fault}\nThis stays until a request succeeds. The server's own log may say why"
+                "{fault}\nThis stays until a chat succeeds. The server's own log may say why"
             );
             problems.push(verdict(
                 Level::Warning,
-                "The model server failed its last request",
+                "The model server failed its last chat",
                 detail,
             ));
         }

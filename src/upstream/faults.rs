@@ -1,10 +1,7 @@
 //! Requests that the upstream has failed. Each is counted and logged, and has the upstream's health looked into.
 
 use std::{
-    sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
 
@@ -20,9 +17,8 @@ const LOG_AGAIN: Duration = Duration::from_secs(10);
 pub struct Faults {
     metrics: Arc<Metrics>,
     last: Mutex<Option<Logged>>,
-    /// Whether the last request that gave the upstream work to do has failed, in a way that asking for its models
-    /// would not show.
-    is_failing: AtomicBool,
+    /// Why the last chat failed, if it did. An upstream can list its models and yet fail to run them.
+    last_chat: Mutex<Option<String>>,
     alarm: Notify,
 }
 
@@ -36,19 +32,15 @@ impl Faults {
         Self {
             metrics,
             last: Mutex::default(),
-            is_failing: AtomicBool::new(false),
+            last_chat: Mutex::default(),
             alarm: Notify::new(),
         }
-    }
-
-    fn last(&self) -> MutexGuard<'_, Option<Logged>> {
-        self.last.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn note(&self, kind: &'static str, text: String) {
         self.metrics.upstream_errors.count(kind);
         self.alarm.notify_one();
-        let mut last = self.last();
+        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
         let is_repeat = last
             .as_ref()
             .is_some_and(|last| last.text == text && last.at.elapsed() < LOG_AGAIN);
@@ -70,32 +62,26 @@ impl Faults {
                 format!("the upstream answered {method} {path} with {status}"),
             );
         }
-        if method == Method::POST && !status.is_client_error() {
-            self.is_failing
-                .store(status.is_server_error(), Ordering::Relaxed);
-        }
     }
 
     pub(super) fn note_no_answer(&self, error: &Error) {
         self.note("no_answer", error.to_string());
-        self.is_failing.store(!error.is_down, Ordering::Relaxed);
     }
 
-    /// Notes that a chat's stream ended before its answer did.
+    /// Notes that a chat's stream ended, or gave an error, before its answer had ended.
     pub fn note_cut(&self) {
-        self.note(
-            "cut",
-            "the upstream's stream broke off in the middle of an answer".into(),
-        );
-        self.is_failing.store(true, Ordering::Relaxed);
+        let text = "the upstream's stream broke off in the middle of an answer";
+        self.note("cut", text.into());
+        self.set_last_chat(Some(text.into()));
     }
 
-    /// The last fault, unless a request has succeeded since.
-    pub fn standing(&self) -> Option<String> {
-        if !self.is_failing.load(Ordering::Relaxed) {
-            return None;
-        }
-        self.last().as_ref().map(|last| last.text.clone())
+    /// `fault` must hold nothing of the chat. None is a success.
+    pub fn set_last_chat(&self, fault: Option<String>) {
+        *self.last_chat.lock().unwrap_or_else(PoisonError::into_inner) = fault;
+    }
+
+    pub fn last_chat(&self) -> Option<String> {
+        self.last_chat.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     /// Returns when there has been a fault since this last returned.

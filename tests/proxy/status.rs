@@ -59,10 +59,8 @@ async fn the_log_follows_both_servers_while_nobody_looks() {
     rig.until_logged("ComfyUI is up").await;
     assert_eq!(rig.log().matches(" is down").count(), 2);
     assert_eq!(
-        rig.metric("upstream_errors_total{kind=\"no_answer\"}")
-            .await,
-        1
-    );
+        rig.metric("upstream_errors_total{kind=\"no_answer\"}").await, 1);
+    until_ready(&rig).await;
 }
 
 #[tokio::test]
@@ -114,15 +112,24 @@ async fn an_upstream_that_lists_its_models_but_fails_its_chats_is_not_ready() {
     rig.upstream.script(cut);
     let response = rig.post(CHAT, &streamed(&[user("hi")])).send().await;
     assert!(response.unwrap().text().await.is_err());
-    let status = until_verdict(&rig, "warning", "The model server failed its last request").await;
+    let status = until_verdict(&rig, "warning", "The model server failed its last chat").await;
     assert_has(&status["verdict"]["detail"], &["broke off"]);
+
+    let error = "data: {\"error\":{\"message\":\"no\"}}\n\ndata: [DONE]\n\n";
+    for end in [error, ""] {
+        let body = event(json!({"content": "a"}), None) + end;
+        rig.upstream.script(move |_| Reply::events(vec![Step::Send(body.clone().into())]));
+        let response = rig.post(CHAT, &streamed(&[user("hi")])).send().await;
+        assert!(response.unwrap().text().await.unwrap().ends_with(end));
+    }
 
     rig.upstream.script(|_| Reply::json(502, "no secret model"));
     for _ in 0..3 {
         rig.say("secret").await;
     }
     let line = "the upstream answered POST /v1/chat/completions with 502 Bad Gateway";
-    assert_has(&rig.status().await["verdict"]["detail"], &[line]);
+    answer_to(rig.post("/api/show", &json!({}))).await;
+    assert_has(&rig.status().await["verdict"]["detail"], &["the error 502"]);
     assert_eq!(rig.log().matches(line).count(), 1);
     assert_lacks(rig.log(), &["secret"]);
     assert_eq!(
@@ -130,7 +137,7 @@ async fn an_upstream_that_lists_its_models_but_fails_its_chats_is_not_ready() {
             .await,
         3
     );
-    assert_eq!(rig.metric("upstream_errors_total{kind=\"cut\"}").await, 1);
+    assert_eq!(rig.metric("upstream_errors_total{kind=\"cut\"}").await, 3);
 
     rig.upstream.script(obliging);
     rig.say("hi").await;
