@@ -33,6 +33,7 @@ pub enum Level {
 pub enum Subject {
     Workflow(String),
     Preset(String),
+    UpstreamKey,
     Other(&'static str),
 }
 
@@ -47,6 +48,7 @@ impl fmt::Display for Subject {
         match self {
             Self::Workflow(name) => write!(f, "workflow {name}"),
             Self::Preset(name) => write!(f, "preset {name}"),
+            Self::UpstreamKey => f.write_str("upstream key"),
             Self::Other(name) => f.write_str(name),
         }
     }
@@ -99,7 +101,8 @@ pub async fn setup(app: &App, credentials: &HeaderMap) -> Vec<Finding> {
         ]
         .concat()
     });
-    let (mut findings, folder, gpu) = tokio::join!(catalog, folder(app), gpu(app, credentials));
+    let (mut findings, key, folder, gpu) = tokio::join!(catalog, key(app), folder(app), gpu(app, credentials));
+    findings.extend(key.map(|key| finding(Subject::UpstreamKey, key)));
     findings.push(finding("pictures", folder));
     findings.extend(gpu.map(|gpu| finding("GPU", gpu)));
     findings.extend(access(&app.config).map(|access| finding("access", access)));
@@ -120,6 +123,21 @@ fn access(config: &Config) -> Option<(Level, String)> {
         "only pictures are served under {name}. To chat through it, set api_keys, or allow_anonymous = true"
     );
     Some((Level::Warning, text))
+}
+
+/// Many servers list their models for anybody, so that list does not show whether a chat would be let in.
+async fn key(app: &App) -> Option<(Level, String)> {
+    if !app.upstream.refuses(&HeaderMap::new()).await.ok()? {
+        return None;
+    }
+    let base = app.upstream.base();
+    Some(if app.upstream.has_key() {
+        (Level::Fault, format!("{base} refuses the key. Correct upstream.api_key"))
+    } else if app.config.api_keys.is_empty() {
+        (Level::Ok, format!("{base} wants a key, and gets each client's own"))
+    } else {
+        (Level::Fault, format!("{base} wants a key, and api_keys are not passed on. Set upstream.api_key"))
+    })
 }
 
 async fn folder(app: &App) -> (Level, String) {

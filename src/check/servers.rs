@@ -2,6 +2,7 @@
 
 use hyper::{StatusCode, header::HeaderMap};
 use serde::Serialize;
+use serde_json::json;
 
 use super::Level;
 use crate::{
@@ -17,7 +18,7 @@ pub enum Condition {
     Up,
     /// llama-swap starts it for a drawing.
     OnDemand,
-    /// It is loading, or has not answered yet.
+    /// It is loading, has no models, or has not answered yet.
     NotReady,
     /// Something answers, but it refuses our key or is not the server that was meant.
     Unusable,
@@ -75,24 +76,8 @@ pub async fn upstream(app: &App, credentials: &HeaderMap) -> Health {
             let advice = advice_for_upstream(&app.config.upstream.url);
             (Condition::Down, format!("{why}. {advice}"))
         }
-        Ok((StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _)) => {
-            if app.upstream.has_key() {
-                (
-                    Condition::Unusable,
-                    format!("{base} refuses the key. Correct upstream.api_key"),
-                )
-            } else if app.config.api_keys.is_empty() {
-                (
-                    Condition::Up,
-                    format!("{base} wants a key, and gets each client's own"),
-                )
-            } else {
-                let text = format!(
-                    "{base} wants a key, and api_keys are not passed on. Set upstream.api_key"
-                );
-                (Condition::Unusable, text)
-            }
-        }
+        // Whether it gets the right one is a question for the setup.
+        Ok((StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _)) => (Condition::Up, format!("{base}, which wants a key")),
         Ok((StatusCode::SERVICE_UNAVAILABLE, _)) => (
             Condition::NotReady,
             format!("{base} is not ready; it may be loading its model"),
@@ -101,6 +86,10 @@ pub async fn upstream(app: &App, credentials: &HeaderMap) -> Health {
             Condition::Down,
             format!("{base}/models gave {status}. See that server's own log"),
         ),
+        // Ollama's list is null when it is empty.
+        Ok((StatusCode::OK, reply)) if reply.get("data").is_some_and(|data| data.is_null() || *data == json!([])) => {
+            (Condition::NotReady, format!("{base} lists no models. Install or load one there"))
+        }
         Ok((status, reply)) => match reply.get("data").unwrap_or(&reply).as_array() {
             Some(models) if status.is_success() => {
                 (Condition::Up, format!("{base}, models: {}", models.len()))

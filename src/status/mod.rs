@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 pub use monitor::Monitor;
 use serde_json::{Value, json};
-use verdict::Evidence;
+use verdict::{Drawer, Evidence};
 
 use crate::{
     app::App,
@@ -36,7 +36,7 @@ pub async fn read(app: &App, rank: Rank) -> Value {
         snapshot: &snapshot,
         findings: findings
             .into_iter()
-            .map(|finding| as_seen_by(rank, finding))
+            .map(|finding| Finding { text: as_read_by(rank, finding.text), ..finding })
             .collect(),
     };
     let evidence = Evidence {
@@ -44,7 +44,7 @@ pub async fn read(app: &App, rank: Rank) -> Value {
         comfy: &comfy,
         chat_fault: app.upstream.faults.last_chat(),
         failures: drawings.failures.as_ref(),
-        no_workflow: why_nothing_draws(&snapshot),
+        drawer: drawer(app, &snapshot, rank),
         findings: &catalog.findings,
     };
     json!({
@@ -65,23 +65,23 @@ pub async fn read(app: &App, rank: Rank) -> Value {
     })
 }
 
-/// Nothing can be said until ComfyUI has told of its models.
-fn why_nothing_draws(snapshot: &CatalogSnapshot) -> Option<String> {
-    if snapshot.installed.is_some() && snapshot.defaults_for(Kind::Draw).next().is_none() {
-        Some(snapshot.why_none(Kind::Draw))
+fn drawer<'s>(app: &App, snapshot: &'s CatalogSnapshot, rank: Rank) -> Drawer<'s> {
+    if let Some(workflow) = snapshot.defaults_for(Kind::Draw).next() {
+        Drawer::Named(&workflow.name)
+    } else if snapshot.installed.is_some() {
+        Drawer::Missing(as_read_by(rank, snapshot.why_none(Kind::Draw)))
+    } else if app.comfy.hosted_id().is_some() {
+        Drawer::Deferred
     } else {
-        None
+        Drawer::Unknown
     }
 }
 
-/// A finding may quote the owner's workflows, and names their folders.
-fn as_seen_by(rank: Rank, finding: Finding) -> Finding {
+/// What is wrong with the setup may quote the owner's workflows, and name their folders.
+fn as_read_by(rank: Rank, details: String) -> String {
     match rank {
-        Rank::Owner => finding,
-        Rank::Guest => Finding {
-            text: "only the first of api_keys shows the details".into(),
-            ..finding
-        },
+        Rank::Owner => details,
+        Rank::Guest => "only the first of api_keys shows the details".into(),
     }
 }
 
@@ -158,7 +158,7 @@ impl Catalog<'_> {
     }
 
     fn other_findings(&self) -> Vec<&Finding> {
-        let is_other = |finding: &&Finding| matches!(finding.subject, Subject::Other(_));
+        let is_other = |finding: &&Finding| matches!(finding.subject, Subject::UpstreamKey | Subject::Other(_));
         self.findings.iter().filter(is_other).collect()
     }
 

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::{
     check::{
-        Finding, Level,
+        Finding, Level, Subject,
         servers::{Condition, Health},
     },
     draw::journal::Failures,
@@ -13,6 +13,17 @@ use crate::{
 /// So many failed drawings in a row are no accident.
 const BROKEN_AFTER: usize = 3;
 
+/// The workflow that would draw a new picture.
+pub(super) enum Drawer<'e> {
+    Named(&'e str),
+    /// There is none, for this reason.
+    Missing(String),
+    /// ComfyUI has not told of its models, though it could be asked.
+    Unknown,
+    /// Nothing can be known until llama-swap starts ComfyUI.
+    Deferred,
+}
+
 /// All that the verdict depends on.
 pub(super) struct Evidence<'e> {
     pub upstream: &'e Health,
@@ -20,8 +31,7 @@ pub(super) struct Evidence<'e> {
     /// Why the upstream failed the last chat.
     pub chat_fault: Option<String>,
     pub failures: Option<&'e Failures>,
-    /// Why no workflow can draw a new picture.
-    pub no_workflow: Option<String>,
+    pub drawer: Drawer<'e>,
     /// What the check of the setup has found.
     pub findings: &'e [Finding],
 }
@@ -102,13 +112,22 @@ impl Evidence<'_> {
         }
         problems.extend(of_server("The model server", self.upstream));
         problems.extend(of_server("ComfyUI", self.comfy));
-        if let Some(why) = self.no_workflow {
-            problems.push(verdict(
-                Level::Fault,
-                "There is no workflow to draw with",
-                why,
-            ));
-        }
+        let of_fault = |subject: Subject, headline: &str| {
+            let mut faults = self.findings.iter().filter(|finding| finding.level == Level::Fault);
+            let fault = faults.find(|fault| fault.subject == subject)?;
+            Some(verdict(Level::Fault, headline, &fault.text))
+        };
+        problems.extend(of_fault(Subject::UpstreamKey, "The model server refuses chats"));
+        problems.extend(match self.drawer {
+            Drawer::Named(name) => of_fault(Subject::Workflow(name.into()), "The default workflow cannot run"),
+            Drawer::Missing(why) => Some(verdict(Level::Fault, "There is no workflow to draw with", why)),
+            Drawer::Unknown => Some(verdict(
+                Level::Warning,
+                "ComfyUI has not listed its models",
+                "if this stays, run \"drawthru check\" to learn why",
+            )),
+            Drawer::Deferred => None,
+        });
         problems.extend(self.failures.map(of_failures));
         if let Some(fault) = self.chat_fault {
             let detail = format!(

@@ -77,7 +77,8 @@ impl Upstream {
         }
     }
 
-    async fn refuses(&self, credentials: &HeaderMap) -> Result<bool, Error> {
+    /// Whether a chat would be refused for its key. Ours, if there is one, stands in for `credentials`.
+    pub async fn refuses(&self, credentials: &HeaderMap) -> Result<bool, Error> {
         let ask = async |ask: Ask<'_>| {
             self.ask(Ask {
                 timeout: TIMEOUT,

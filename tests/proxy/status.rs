@@ -226,10 +226,28 @@ async fn a_comfyui_without_models_is_not_ready_to_draw() {
 }
 
 #[tokio::test]
+async fn a_setup_that_cannot_chat_or_draw_is_not_ready_before_anybody_has_tried() {
+    let wrong_key = Rig::prepare("upstream.api_key = 'wrong'");
+    wrong_key.upstream.setup().key = Some("right");
+    wrong_key.upstream.setup().open_paths = &["/v1/models"];
+    until_verdict(&wrong_key.run().await, "fault", "The model server refuses chats").await;
+
+    let lacks_a_node = Rig::bare("");
+    lacks_a_node.workflow("odd", &CHECKPOINT.replace("VAEDecode", "FancyDecode"), "");
+    until_verdict(&lacks_a_node.run().await, "fault", "The default workflow cannot run").await;
+
+    let unlisted = Rig::bare("");
+    unlisted.comfy.world().outages = vec![("/object_info", 500)];
+    until_verdict(&unlisted.run().await, "warning", "ComfyUI has not listed its models").await;
+}
+
+#[tokio::test]
 async fn the_status_says_when_a_frontend_needs_the_upstreams_key() {
-    let rig = Rig::start("").await;
-    assert_eq!(rig.status().await["key"], "any");
+    assert_eq!(until_ready(&Rig::start("").await).await["key"], "any");
+    let rig = Rig::prepare("");
     rig.upstream.setup().key = Some("k");
+    rig.upstream.setup().open_paths = &["/v1/models"];
+    let rig = rig.run().await;
     rig.until_status(|status| status["key"] == "upstream").await;
     until_ready(&rig).await;
 }
