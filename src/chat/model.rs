@@ -135,7 +135,11 @@ impl<'c> Model<'c> {
     }
 
     /// Runs one round, and shows the client what is the client's. `early` stands for its first attempt.
-    pub(super) async fn round(&mut self, early: Option<Early>, output: &mut Output) -> Result<Heard, Stop> {
+    pub(super) async fn round(
+        &mut self,
+        early: Option<Early>,
+        output: &mut Output,
+    ) -> Result<Heard, Stop> {
         let heard = self.attempt_until_heard(early, output).await;
         self.note_health(&heard);
         heard
@@ -149,7 +153,10 @@ impl<'c> Model<'c> {
             Ok(Heard::Round(round)) if round.broke_off => faults.note_cut(),
             Ok(_) => faults.set_last_chat(None),
             Err(Stop::Refused(refusal)) if refusal.status() >= 500 => {
-                faults.set_last_chat(Some(format!("the upstream answered it with the error {}", refusal.status())));
+                faults.set_last_chat(Some(format!(
+                    "the upstream answered it with the error {}",
+                    refusal.status()
+                )));
             }
             Err(Stop::Failed(failure)) if failure.status == StatusCode::BAD_GATEWAY => {
                 faults.set_last_chat(Some(failure.message.clone()));

@@ -62,7 +62,7 @@ impl Relay {
             held: VecDeque::new(),
             held_size: 0,
             told: Told::Nothing,
-has_passed_error: false,
+            has_passed_error: false,
         }
     }
 
@@ -109,7 +109,7 @@ has_passed_error: false,
             }
             Some(error) if answer.author() == Author::Us => return Err(Fault::Reported(error)),
             Some(_) => self.has_passed_error = true,
- None => {}
+            None => {}
         }
         self.release(answer);
         if !self.held.is_empty() || !self.send(raw, frame, &contents, answer) {
@@ -176,7 +176,10 @@ has_passed_error: false,
         }
         answer.catch_up();
         let round = self.gate.into_round();
- Round { broke_off: self.has_passed_error || round.finish.is_none(), ..round }
+        Round {
+            broke_off: self.has_passed_error || round.finish.is_none(),
+            ..round
+        }
     }
 }
 

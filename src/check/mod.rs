@@ -101,7 +101,8 @@ pub async fn setup(app: &App, credentials: &HeaderMap) -> Vec<Finding> {
         ]
         .concat()
     });
-    let (mut findings, key, folder, gpu) = tokio::join!(catalog, key(app), folder(app), gpu(app, credentials));
+    let (mut findings, key, folder, gpu) =
+        tokio::join!(catalog, key(app), folder(app), gpu(app, credentials));
     findings.extend(key.map(|key| finding(Subject::UpstreamKey, key)));
     findings.push(finding("pictures", folder));
     findings.extend(gpu.map(|gpu| finding("GPU", gpu)));
@@ -132,11 +133,20 @@ async fn key(app: &App) -> Option<(Level, String)> {
     }
     let base = app.upstream.base();
     Some(if app.upstream.has_key() {
-        (Level::Fault, format!("{base} refuses the key. Correct upstream.api_key"))
+        (
+            Level::Fault,
+            format!("{base} refuses the key. Correct upstream.api_key"),
+        )
     } else if app.config.api_keys.is_empty() {
-        (Level::Ok, format!("{base} wants a key, and gets each client's own"))
+        (
+            Level::Ok,
+            format!("{base} wants a key, and gets each client's own"),
+        )
     } else {
-        (Level::Fault, format!("{base} wants a key, and api_keys are not passed on. Set upstream.api_key"))
+        (
+            Level::Fault,
+            format!("{base} wants a key, and api_keys are not passed on. Set upstream.api_key"),
+        )
     })
 }
 

@@ -77,7 +77,9 @@ pub async fn upstream(app: &App, credentials: &HeaderMap) -> Health {
             (Condition::Down, format!("{why}. {advice}"))
         }
         // Whether it gets the right one is a question for the setup.
-        Ok((StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _)) => (Condition::Up, format!("{base}, which wants a key")),
+        Ok((StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _)) => {
+            (Condition::Up, format!("{base}, which wants a key"))
+        }
         Ok((StatusCode::SERVICE_UNAVAILABLE, _)) => (
             Condition::NotReady,
             format!("{base} is not ready; it may be loading its model"),
@@ -87,8 +89,15 @@ pub async fn upstream(app: &App, credentials: &HeaderMap) -> Health {
             format!("{base}/models gave {status}. See that server's own log"),
         ),
         // Ollama's list is null when it is empty.
-        Ok((StatusCode::OK, reply)) if reply.get("data").is_some_and(|data| data.is_null() || *data == json!([])) => {
-            (Condition::NotReady, format!("{base} lists no models. Install or load one there"))
+        Ok((StatusCode::OK, reply))
+            if reply
+                .get("data")
+                .is_some_and(|data| data.is_null() || *data == json!([])) =>
+        {
+            (
+                Condition::NotReady,
+                format!("{base} lists no models. Install or load one there"),
+            )
         }
         Ok((status, reply)) => match reply.get("data").unwrap_or(&reply).as_array() {
             Some(models) if status.is_success() => {

@@ -185,7 +185,11 @@ impl Course<'_> {
                     kept.lost = lost;
                     kept.recipe = recipe;
                 }
-                Err(why) => return kept.verdicts.push(to_model::retry_failed(&why.to_string())),
+                Err(why) => {
+                    self.report
+                        .warn("a picture could not be drawn again after its review", &why);
+                    return kept.verdicts.push(to_model::retry_failed(&why.to_string()));
+                }
             }
         }
         if last > 1 {
@@ -302,6 +306,10 @@ impl Course<'_> {
         }
         if pictures.is_empty() {
             return Err(faults.pop().unwrap_or(comfy::Error::NoPicture).into());
+        }
+        for fault in &faults {
+            self.report
+                .warn("one of a drawing's outputs is lost", &fault.clone().into());
         }
         Ok(Rendered {
             pictures,

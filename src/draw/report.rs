@@ -44,10 +44,21 @@ impl Report {
         progress: watch::Receiver<Option<Progress>>,
     ) -> Self {
         studio.metrics.drawings_in_progress.inc();
+        // A word of the prompt that follows a dash is taken for an option, so names count as well as values.
         let secrets = [&order.prompt]
             .into_iter()
-            .chain(&order.negative)
+            .chain(
+                [&order.negative, &order.style, &order.workflow, &order.model]
+                    .into_iter()
+                    .flatten(),
+            )
+            .chain(
+                [&order.sampler, &order.scheduler, &order.mask]
+                    .into_iter()
+                    .flatten(),
+            )
             .chain(&order.pictures)
+            .chain(order.own.keys())
             .chain(order.own.values());
         Self {
             number: studio.journal.open(progress),
@@ -96,6 +107,11 @@ impl Report {
             *since += unload;
             *self.times.entry(Stage::Unload).or_default() += unload;
         }
+    }
+
+    /// Logs an error that the drawing survives.
+    pub(super) fn warn(&self, what: &str, error: &Error) {
+        tracing::warn!("{what}: {}", discretion::reason(error, &self.secrets));
     }
 
     pub(super) fn end(&mut self, error: Option<&Error>) {

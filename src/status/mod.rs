@@ -36,7 +36,10 @@ pub async fn read(app: &App, rank: Rank) -> Value {
         snapshot: &snapshot,
         findings: findings
             .into_iter()
-            .map(|finding| Finding { text: as_read_by(rank, finding.text), ..finding })
+            .map(|finding| Finding {
+                text: as_read_by(rank, finding.text),
+                ..finding
+            })
             .collect(),
     };
     let evidence = Evidence {
@@ -158,7 +161,9 @@ impl Catalog<'_> {
     }
 
     fn other_findings(&self) -> Vec<&Finding> {
-        let is_other = |finding: &&Finding| matches!(finding.subject, Subject::UpstreamKey | Subject::Other(_));
+        let is_other = |finding: &&Finding| {
+            matches!(finding.subject, Subject::UpstreamKey | Subject::Other(_))
+        };
         self.findings.iter().filter(is_other).collect()
     }
 

@@ -90,7 +90,10 @@ impl Monitor {
         let no_key = HeaderMap::new();
         loop {
             let question = async {
-                let was_down = self.upstream.latest().is_some_and(|health| health.condition == Condition::Down);
+                let was_down = self
+                    .upstream
+                    .latest()
+                    .is_some_and(|health| health.condition == Condition::Down);
                 let health = servers::upstream(app, &no_key).await;
                 // The chats that failed while it was down say nothing of it now.
                 if was_down && health.condition != Condition::Down {

@@ -113,14 +113,27 @@ impl Evidence<'_> {
         problems.extend(of_server("The model server", self.upstream));
         problems.extend(of_server("ComfyUI", self.comfy));
         let of_fault = |subject: Subject, headline: &str| {
-            let mut faults = self.findings.iter().filter(|finding| finding.level == Level::Fault);
+            let mut faults = self
+                .findings
+                .iter()
+                .filter(|finding| finding.level == Level::Fault);
             let fault = faults.find(|fault| fault.subject == subject)?;
             Some(verdict(Level::Fault, headline, &fault.text))
         };
-        problems.extend(of_fault(Subject::UpstreamKey, "The model server refuses chats"));
+        problems.extend(of_fault(
+            Subject::UpstreamKey,
+            "The model server refuses chats",
+        ));
         problems.extend(match self.drawer {
-            Drawer::Named(name) => of_fault(Subject::Workflow(name.into()), "The default workflow cannot run"),
-            Drawer::Missing(why) => Some(verdict(Level::Fault, "There is no workflow to draw with", why)),
+            Drawer::Named(name) => of_fault(
+                Subject::Workflow(name.into()),
+                "The default workflow cannot run",
+            ),
+            Drawer::Missing(why) => Some(verdict(
+                Level::Fault,
+                "There is no workflow to draw with",
+                why,
+            )),
             Drawer::Unknown => Some(verdict(
                 Level::Warning,
                 "ComfyUI has not listed its models",

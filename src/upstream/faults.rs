@@ -77,11 +77,17 @@ impl Faults {
 
     /// `fault` must hold nothing of the chat. None is a success.
     pub fn set_last_chat(&self, fault: Option<String>) {
-        *self.last_chat.lock().unwrap_or_else(PoisonError::into_inner) = fault;
+        *self
+            .last_chat
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner) = fault;
     }
 
     pub fn last_chat(&self) -> Option<String> {
-        self.last_chat.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.last_chat
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
     }
 
     /// Returns when there has been a fault since this last returned.

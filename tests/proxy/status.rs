@@ -59,7 +59,10 @@ async fn the_log_follows_both_servers_while_nobody_looks() {
     rig.until_logged("ComfyUI is up").await;
     assert_eq!(rig.log().matches(" is down").count(), 2);
     assert_eq!(
-        rig.metric("upstream_errors_total{kind=\"no_answer\"}").await, 1);
+        rig.metric("upstream_errors_total{kind=\"no_answer\"}")
+            .await,
+        1
+    );
     until_ready(&rig).await;
 }
 
@@ -118,7 +121,8 @@ async fn an_upstream_that_lists_its_models_but_fails_its_chats_is_not_ready() {
     let error = "data: {\"error\":{\"message\":\"no\"}}\n\ndata: [DONE]\n\n";
     for end in [error, ""] {
         let body = event(json!({"content": "a"}), None) + end;
-        rig.upstream.script(move |_| Reply::events(vec![Step::Send(body.clone().into())]));
+        rig.upstream
+            .script(move |_| Reply::events(vec![Step::Send(body.clone().into())]));
         let response = rig.post(CHAT, &streamed(&[user("hi")])).send().await;
         assert!(response.unwrap().text().await.unwrap().ends_with(end));
     }
@@ -230,15 +234,30 @@ async fn a_setup_that_cannot_chat_or_draw_is_not_ready_before_anybody_has_tried(
     let wrong_key = Rig::prepare("upstream.api_key = 'wrong'");
     wrong_key.upstream.setup().key = Some("right");
     wrong_key.upstream.setup().open_paths = &["/v1/models"];
-    until_verdict(&wrong_key.run().await, "fault", "The model server refuses chats").await;
+    until_verdict(
+        &wrong_key.run().await,
+        "fault",
+        "The model server refuses chats",
+    )
+    .await;
 
     let lacks_a_node = Rig::bare("");
     lacks_a_node.workflow("odd", &CHECKPOINT.replace("VAEDecode", "FancyDecode"), "");
-    until_verdict(&lacks_a_node.run().await, "fault", "The default workflow cannot run").await;
+    until_verdict(
+        &lacks_a_node.run().await,
+        "fault",
+        "The default workflow cannot run",
+    )
+    .await;
 
     let unlisted = Rig::bare("");
     unlisted.comfy.world().outages = vec![("/object_info", 500)];
-    until_verdict(&unlisted.run().await, "warning", "ComfyUI has not listed its models").await;
+    until_verdict(
+        &unlisted.run().await,
+        "warning",
+        "ComfyUI has not listed its models",
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -285,7 +304,17 @@ async fn nothing_that_an_operator_reads_has_anybodys_prompt_or_picture() {
         rig.say("/draw a secret plan").await.text,
         &["cannot encode"],
     );
-    assert_has(rig.say("/draw a <lora:secret:1>").await.text, &["secret"]);
+    for mistake in [
+        "<lora:secret:1>",
+        "—secret plan",
+        "--style secret",
+        "--workflow secret",
+    ] {
+        assert_has(
+            rig.say(&format!("/draw a fox {mistake}")).await.text,
+            &["secret"],
+        );
+    }
     rig.until_logged("drawing refused").await;
     let mut all = rig.log();
     for path in [
