@@ -280,13 +280,13 @@ async fn waiting_drawings_share_each_look_at_the_queue_and_an_idle_comfyui_is_le
     tokio::time::sleep(std::time::Duration::from_secs(5)).await;
     rig.comfy.world().requests.clear();
     tokio::time::sleep(std::time::Duration::from_secs(5)).await;
-    // Only the list of saved workflows is followed all the time.
+    // Only its health and the list of saved workflows are followed all the time.
     assert!(
         rig.comfy
             .world()
             .requests
             .iter()
-            .all(|(path, _)| path.starts_with("/user"))
+            .all(|(path, _)| path.starts_with("/user") || path == "/system_stats")
     );
 }
 

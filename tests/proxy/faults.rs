@@ -10,10 +10,7 @@ const STAGES: [&str; 6] = ["/upload", "/ws", "/prompt", "/queue", "/history", "/
 
 async fn shared_gpu(settings: &str) -> Rig {
     let rig = Rig::prepare(&format!("gpu.share = true\n{settings}")).with_editing();
-    rig.upstream.setup().kind = Kind::LlamaSwap;
-    let rig = rig.run().await;
-    rig.until_status(|status| status["gpu"]["holder"] == "upstream")
-        .await;
+    let rig = crate::gpu::run_sharing(rig, Kind::LlamaSwap).await;
     rig.comfy.world().requests.clear();
     rig
 }

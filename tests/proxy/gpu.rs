@@ -5,7 +5,11 @@ use std::time::Duration;
 use crate::prelude::*;
 
 pub(crate) async fn shared(kind: Kind, settings: &str) -> Rig {
-    let rig = Rig::prepare(&format!("gpu.share = true\n{settings}"));
+    run_sharing(Rig::prepare(&format!("gpu.share = true\n{settings}")), kind).await
+}
+
+/// Starts a rig that has `gpu.share`, and waits until its first turn has begun.
+pub(crate) async fn run_sharing(rig: Rig, kind: Kind) -> Rig {
     rig.upstream.setup().kind = kind;
     let rig = rig.run().await;
     rig.until_status(|status| status["gpu"]["holder"] == "upstream")
@@ -400,6 +404,11 @@ async fn chat_goes_ahead_of_a_comfyui_that_is_silent_at_any_stage() {
         let hang = rig.comfy.hang_at(stage);
         let drawing = rig.begin("/draw a fox");
         until(stage, || rig.comfy.was_asked(stage)).await;
+        // The request that hangs may have been the regular one about ComfyUI's health.
+        rig.until_status(|status| {
+            status["gpu"]["holder"] == "comfyui" || status["gpu"]["changing_hands"] == true
+        })
+        .await;
         // The drawing's connection may have been idle for just as long as drawthru allows.
         let chat = crate::support::client().post(rig.url(CHAT));
         let chat = answer_to(chat.json(&streamed(&[user("hi")]))).await;
