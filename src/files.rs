@@ -96,12 +96,14 @@ pub fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T, String> {
         }
         message
     })?;
-    serde_path_to_error::deserialize(document).map_err(|why| {
-        format!(
+    serde_path_to_error::deserialize(document).map_err(|why| match why.path().iter().next() {
+        // A key that is missing from the whole file has no line.
+        None => why.inner().message().to_owned(),
+        Some(_) => format!(
             "line {}: {}: {}",
             line(why.inner()),
             why.path(),
             why.inner().message()
-        )
+        ),
     })
 }
