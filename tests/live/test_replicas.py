@@ -23,7 +23,7 @@ def test_two_replicas_continue_each_others_conversations(tmp_path):
         with subprocess.Popen([nginx, "-e", "stderr", "-p", tmp_path, "-c", "nginx.conf"]) as balancer:
             try:
                 until((tmp_path / "pid").exists)
-                front = Proxy(tmp_path, f"http://127.0.0.1:{port}")
+                front = Proxy(balancer, tmp_path, f"http://127.0.0.1:{port}", one.comfyui)
                 frog = front.say([user("/draw a frog")])
                 hat = front.say([user("Draw a frog."), assistant(frog), user("/draw a hat --workflow small-edit")])
                 assert [replica.metric("chat_requests_total") for replica in (one, two)] == [1, 1]
