@@ -60,8 +60,9 @@ def test_the_addresses_can_be_copied(page, drawthru):
 
 
 def test_a_prompt_is_tried_on_comfyui_alone_and_through_the_model(page, drawthru):
-    try_with(page, "workflow:")
+    try_with(page, "size:256x256")
     shows_a_picture(page)
+    expect(page.locator("#trial-result")).to_contain_text("256x256")
     expect(page.locator("#last")).to_contain_text("Done")
     model = page.locator("option[value^='model:']").first.get_attribute("value")
     try_with(page, model)

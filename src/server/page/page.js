@@ -298,15 +298,16 @@ function showTargets({ upstream, workflows }) {
   const others = workflows.filter(({ edits, is_default }) => !edits && !is_default);
   fill("target", [
     new Option("ComfyUI alone", "workflow:"),
+    new Option("ComfyUI alone, small and quick", "size:256x256"),
     ...others.map(({ name }) => new Option(`ComfyUI alone, with ${name}`, `workflow:${name}`)),
     ...known.models.map((name) => new Option(`The model ${name}, as in a chat`, `model:${name}`)),
   ]);
 }
 
-/** @param {string} prompt @param {string} workflow @returns {Promise<TrialResult>} */
-async function drawDirectly(prompt, workflow) {
+/** @param {string} prompt @param {Record<string, string>} options @returns {Promise<TrialResult>} */
+async function drawDirectly(prompt, options) {
   /** @type {{summary: string, warnings?: string[], data: {b64_json: string}[]}} */
-  const reply = await call("/drawthru/draw", { prompt, workflow }, trial.signal);
+  const reply = await call("/drawthru/draw", { prompt, ...options }, trial.signal);
   const text = [`ComfyUI drew it: ${reply.summary}.`, ...(reply.warnings ?? [])].join("\n");
   return { level: "ok", text, pictures: reply.data.map((picture) => `data:image/png;base64,${picture.b64_json}`) };
 }
@@ -338,13 +339,15 @@ function showTrial({ level, text, pictures }) {
 async function tryPrompt(event) {
   event.preventDefault();
   if (at("draw").hidden) return;
-  const [kind, name] = field("target").value.split(/:(.*)/s);
+  const prompt = field("prompt").value;
+  // A target is "model:NAME" for a chat, or else an option of /draw with its value.
+  const [kind, value] = field("target").value.split(/:(.*)/s);
   trial = new AbortController();
   at("draw").hidden = true;
   at("stop").hidden = false;
   showTrial({ level: "plain", text: "Working on it…", pictures: [] });
   try {
-    showTrial(await (kind === "model" ? askModel : drawDirectly)(field("prompt").value, name));
+    showTrial(await (kind === "model" ? askModel(prompt, value) : drawDirectly(prompt, { [kind]: value })));
   } catch (error) {
     if (trial.signal.aborted) showTrial({ level: "plain", text: "Stopped.", pictures: [] });
     else showTrial({ level: "fault", text: reasonOf(error).replace(/^drawthru: /, ""), pictures: [] });
