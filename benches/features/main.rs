@@ -295,20 +295,6 @@ async fn main() {
         .await;
         presets(30 * scale, &upstream.url, &bench.comfy).await;
         workflows::saved(30 * scale, &upstream.url).await;
-        bench.comfy.world().models = (0..30 * scale)
-            .map(|n| format!("checkpoints/model_{n}.safetensors"))
-            .collect();
-        row(
-            "Start-up",
-            &format!("{} checkpoints", 30 * scale),
-            None,
-            async || {
-                let (home, start) = (tempfile::tempdir().unwrap(), Instant::now());
-                let _started =
-                    common::drawthru(home.path(), &upstream.url, &bench.comfy.server.url).await;
-                start.elapsed()
-            },
-        )
-        .await;
+        workflows::start_up(30 * scale, &upstream.url).await;
     }
 }

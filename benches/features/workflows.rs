@@ -160,3 +160,24 @@ pub(crate) async fn saved(count: usize, upstream: &str) {
         request_row(name, &size, &proxy, request, expected).await;
     }
 }
+
+/// Until drawthru listens, which includes asking ComfyUI about this many checkpoints.
+pub(crate) async fn start_up(checkpoints: usize, upstream: &str) {
+    let comfy = Comfy::start(Default::default());
+    comfy.world().forgets = true;
+    comfy.world().models = (0..checkpoints)
+        .map(|number| format!("checkpoints/model_{number}.safetensors"))
+        .collect();
+    row(
+        "Start-up",
+        &format!("{checkpoints} checkpoints"),
+        None,
+        async || {
+            let home = tempfile::tempdir().unwrap();
+            let start = Instant::now();
+            let _started = common::drawthru(home.path(), upstream, &comfy.server.url).await;
+            start.elapsed()
+        },
+    )
+    .await;
+}
