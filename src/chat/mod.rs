@@ -187,7 +187,7 @@ async fn answer(
         }
         Err(stop) => Err(stop),
     };
-    Box::pin(chat.output.end(outcome)).await
+    chat.output.end(outcome)
 }
 
 enum Outcome {

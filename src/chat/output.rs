@@ -108,7 +108,7 @@ impl Output {
         }
     }
 
-    pub(super) async fn end(mut self, outcome: Result<Finish, Stop>) -> Exit {
+    pub(super) fn end(mut self, outcome: Result<Finish, Stop>) -> Exit {
         self.answer.end_status();
         self.flush();
         let ending = match outcome {
@@ -127,12 +127,7 @@ impl Output {
                 self.outlet.put(rest);
                 Exit::Complete
             }
-            Ending::Cut => {
-                // hyper discards what it has not written when a body fails, so it is given a turn to write first.
-                self.outlet.drained().await;
-                tokio::task::yield_now().await;
-                Exit::Cut
-            }
+            Ending::Cut => Exit::Cut,
             Ending::Explain { why, finish } => {
                 self.say(&to_user::no_reply(&why));
                 self.finish(finish)

@@ -228,6 +228,8 @@ enum Stage {
     Working(Pin<Box<dyn Future<Output = Exit> + Send>>),
     Responded(Box<Response>),
     Complete,
+    /// The body is about to fail.
+    Cutting,
     Cut,
 }
 
@@ -246,7 +248,7 @@ impl Working {
             self.stage = match exit {
                 Exit::Respond(response) => Stage::Responded(Box::new(response)),
                 Exit::Complete => Stage::Complete,
-                Exit::Cut => Stage::Cut,
+                Exit::Cut => Stage::Cutting,
             };
             return;
         }
@@ -280,6 +282,12 @@ impl Body for Working {
             (Some(bytes), _) => Poll::Ready(Some(Ok(Frame::data(bytes)))),
             (None, Stage::Working(_)) => Poll::Pending,
             (None, Stage::Complete) => Poll::Ready(None),
+            // hyper discards what it has not written when a body fails, even the head, so it gets a turn to write first.
+            (None, Stage::Cutting) => {
+                self.stage = Stage::Cut;
+                cx.waker().wake_by_ref();
+                Poll::Pending
+            }
             (None, Stage::Cut | Stage::Responded(_)) => {
                 Poll::Ready(Some(Err(io::ErrorKind::UnexpectedEof.into())))
             }

@@ -414,3 +414,30 @@ async fn a_stop_lets_a_download_finish() {
     tokio::time::sleep(Duration::from_secs(3)).await;
     assert_eq!(download.bytes().await.unwrap().len(), 40 << 20);
 }
+
+#[tokio::test]
+async fn a_stream_that_breaks_right_behind_its_head_still_has_its_head() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(async move {
+        let broken = "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\nzz\r\n";
+        while let Ok((mut socket, _)) = listener.accept().await {
+            let _ = socket.read(&mut [0; 16384]).await;
+            let _ = socket.write_all(broken.as_bytes()).await;
+            let _ = socket.read_to_end(&mut Vec::new()).await;
+        }
+    });
+    let rig = Rig::prepare("");
+    let mut command = rig.command(BINARY);
+    let rig = rig.run_as(command.args(["--upstream", &url])).await;
+    for (path, list) in [(CHAT, "messages"), ("/v1/responses", "input")] {
+        let response = rig
+            .post(path, &json!({"stream": true, list: [user("hi")]}))
+            .send()
+            .await
+            .unwrap();
+        assert_eq!(response.status(), 200);
+        assert!(response.text().await.is_err());
+    }
+}
