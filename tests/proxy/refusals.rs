@@ -511,6 +511,8 @@ async fn the_role_is_sent_once_though_the_refusal_came_after_it() {
 async fn a_server_that_only_imitates_ollama_keeps_its_images() {
     for kind in [Kind::OldLlamaServer, Kind::KoboldCpp] {
         let rig = Rig::start("").await;
+        // The start-up check sends KoboldCpp an empty chat, which must not be taken for the last request.
+        rig.until_logged("pictures: kept in").await;
         rig.upstream.setup().kind = kind;
         assert_lacks(rig.chat(&two_photos()).await.text, &["📎"]);
         assert_eq!(rig.upstream.last().images().len(), 2, "{kind:?}");

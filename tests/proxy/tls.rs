@@ -47,6 +47,8 @@ async fn large_requests_and_streams_pass_whole() {
     let rig = Rig::prepare("");
     let (url, certificate) = front(&rig).await;
     let rig = run_trusting(rig, &url, &certificate).await;
+    // The start-up check sends an https upstream an empty chat, which must not be taken for the last request.
+    rig.until_logged("pictures: kept in").await;
     let long = "word ".repeat(1_000_000);
     for request in [streamed, whole] {
         let chat = [user(&long), assistant("Yes."), user("draw a fox")];
