@@ -42,7 +42,7 @@ pub struct Error {
     server: String,
     cause: String,
     /// Nothing listens at the address, as opposed to something that is slow or out of reach.
-    pub is_down: bool,
+    is_down: bool,
 }
 
 impl From<Error> for net::Failure {
