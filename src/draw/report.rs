@@ -44,19 +44,19 @@ impl Report {
         progress: watch::Receiver<Option<Progress>>,
     ) -> Self {
         studio.metrics.drawings_in_progress.inc();
+        let optional = [
+            &order.negative,
+            &order.style,
+            &order.workflow,
+            &order.model,
+            &order.sampler,
+            &order.scheduler,
+            &order.mask,
+        ];
         // A word of the prompt that follows a dash is taken for an option, so names count as well as values.
         let secrets = [&order.prompt]
             .into_iter()
-            .chain(
-                [&order.negative, &order.style, &order.workflow, &order.model]
-                    .into_iter()
-                    .flatten(),
-            )
-            .chain(
-                [&order.sampler, &order.scheduler, &order.mask]
-                    .into_iter()
-                    .flatten(),
-            )
+            .chain(optional.into_iter().flatten())
             .chain(&order.pictures)
             .chain(order.own.keys())
             .chain(order.own.values());
